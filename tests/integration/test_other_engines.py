@@ -61,7 +61,7 @@ def podman(engine_socket):
         ]
         with (
             Path(folder, "log").open("wb") as log,
-            subprocess.Popen(argv, stdout=log, stderr=log) as service,
+            subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log) as service,
         ):
             try:
                 wait_until(Path(folder, "sock").exists)
