@@ -52,7 +52,7 @@ def _parse() -> argparse.Namespace:
 
 def _measure(options: argparse.Namespace, figures: Figures) -> None:
     require("docker", "git", "nm", "tar")
-    if "bake" in options.contender and options.subject != ["scale"]:
+    if any("bake" in name for name in options.contender) and options.subject != ["scale"]:
         find_buildx()  # say that it is missing now, not after the first cold build
     repeats = Repeats(
         cold=options.repeats,

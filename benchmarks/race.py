@@ -34,7 +34,7 @@ def race(
     repeats: Repeats,
     figures: Figures,
 ) -> None:
-    if "bake" in names:
+    if any("bake" in name for name in names):
         figures.machine["buildx"] = buildx_version()
     warm = [name for name in names if name != "script"]  # the script keeps nothing
     with contextlib.ExitStack() as clean_up:

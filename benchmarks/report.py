@@ -34,9 +34,9 @@ def _times(figures: Figures, subject: str) -> Iterator[Row]:
 
 def _ratios(figures: Figures, subject: str) -> Iterator[Row]:
     for scenario, words in SCENARIOS.items():
-        for peer in ("script", "bake", "floor"):
+        for peer in ("script", "bake", "bake-trees", "floor"):
             ours, theirs = (figures.median(subject, name, scenario) for name in ("toolkit", peer))
-            target = TARGETS.get((subject, scenario, peer))
+            target = TARGETS.get((subject, scenario, peer.removesuffix("-trees")))
             if ours and theirs:
                 faster = target.faster if target else ours < theirs
                 ratio = (

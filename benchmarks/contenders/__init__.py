@@ -1,6 +1,6 @@
 """The ways to build a matrix that are compared."""
 
-from benchmarks.contenders.bake import Bake
+from benchmarks.contenders.bake import Bake, BakeWithTrees
 from benchmarks.contenders.base import Contender
 from benchmarks.contenders.floor import Floor
 from benchmarks.contenders.script import Script
@@ -10,5 +10,6 @@ CONTENDERS: dict[str, type[Contender]] = {
     "toolkit": Toolkit,
     "script": Script,
     "bake": Bake,
+    "bake-trees": BakeWithTrees,
     "floor": Floor,
 }

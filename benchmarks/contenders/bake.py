@@ -31,6 +31,9 @@ def buildx_version() -> str:
 
 
 class Bake(Contender):
+    """Layers and a ccache mount."""
+
+    _keeps_trees = False
     _records_before: frozenset[str] | None = None
 
     def set_up(self) -> None:
@@ -40,7 +43,8 @@ class Bake(Contender):
             "network": "none",
             "output": ["type=local,dest=installed"],
         }
-        (self.folder / "Dockerfile").write_text(dockerfile(self.cells, self.token))
+        text = dockerfile(self.cells, self.token, keep_trees=self._keeps_trees)
+        (self.folder / "Dockerfile").write_text(text)
         (self.folder / "docker-bake.json").write_text(json.dumps({"target": {"default": target}}))
         self._records_before = self._records()
 
@@ -70,3 +74,9 @@ class Bake(Contender):
             "BUILDX_GIT_INFO": "0",
         }
         return run([*find_buildx(), *arguments], folder=self.folder, env=env).decode()
+
+
+class BakeWithTrees(Bake):
+    """Each cell's build tree stays in a cache mount too. It can go stale, but it is quicker."""
+
+    _keeps_trees = True

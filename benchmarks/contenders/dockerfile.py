@@ -22,7 +22,7 @@ find . -name '*.c' | while read -r name; do
 done"""
 
 
-def dockerfile(cells: Sequence[Cell], token: str) -> str:
+def dockerfile(cells: Sequence[Cell], token: str, *, keep_trees: bool) -> str:
     """A new token shares no layer and no cache mount with an earlier build."""
     first = cells[0]
     lines = [
@@ -33,14 +33,14 @@ def dockerfile(cells: Sequence[Cell], token: str) -> str:
         _run(first, [], f": {token}", first.step("bootstrap")),
     ]
     for cell in cells:
-        lines += _cell_stage(cell, _warmed_by(cell, cells), token)
+        lines += _cell_stage(cell, _warmed_by(cell, cells), token, keep_trees)
     # One target that gathers all cells is several times quicker, when cached, than one for each.
     lines.append("FROM scratch")
     lines += [f"COPY --from={cell.id} /installed /{cell.id}" for cell in cells]
     return "\n".join(lines) + "\n"
 
 
-def _cell_stage(cell: Cell, leader: Cell | None, token: str) -> list[str]:
+def _cell_stage(cell: Cell, leader: Cell | None, token: str, keep_tree: bool) -> list[str]:
     ccache = f"type=cache,id=ccache-{token},target={CCACHE_FOLDER}"
     tree = f"type=cache,id=tree-{token}-{cell.id},target=/work"
     # Mounting another stage is the only way to wait for it.
@@ -52,12 +52,12 @@ def _cell_stage(cell: Cell, leader: Cell | None, token: str) -> list[str]:
             [ccache, "from=bootstrap,source=/work/src,target=/bootstrapped"],
             "mkdir /work; cp -a /bootstrapped $SOURCE_DIR",
             cell.step("configure"),
-            "touch /work/stamp; mv /work /configured",
+            *["touch /work/stamp; mv /work /configured"] * keep_tree,
         ),
         _run(
             cell,
-            [ccache, tree, "target=/context", *wait],
-            _SEED_TREE,
+            [ccache, *[tree] * keep_tree, "target=/context", *wait],
+            *[_SEED_TREE] * keep_tree,
             _COPY_CHANGES,
             cell.step("compile"),
             cell.step("install"),

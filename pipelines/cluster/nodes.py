@@ -10,6 +10,7 @@ from pipelines.cluster.launchers import Command, Node
 from pipelines.config.model import Cluster
 from pipelines.errors import MachineError
 from pipelines.support.processes import Sink
+from pipelines.support.shell import printed_values
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import duration, listing, printable
 from pipelines.support.threads import side_by_side
@@ -94,8 +95,7 @@ def describe_nodes(nodes: Nodes, environment: str, stop: Stop) -> list[dict[str,
     def describe(node: Node) -> dict[str, str]:
         said = bytearray()
         nodes.run_on(node, environment + _DESCRIBE, said.extend, stop)
-        lines = said.decode(errors="replace").splitlines()
-        facts = dict(line.split("=", 1) for line in lines if "=" in line)
+        facts = printed_values(said)
         if "libfabric" not in facts:
             raise MachineError(f"cannot run commands on {node.name}: {last_line(said)}")
         return facts

@@ -120,7 +120,7 @@ def _context(project: Project) -> dict[str, Any]:
         problems.add(None, "github.branches is empty", "Name one, or remove the key for main.")
     problems.raise_any()
     folder = project.folder.relative_to(project.root).as_posix()
-    jobs = [job for variants in matrix.jobs.values() for job in variants]
+    jobs = matrix.variants
     inputs = input_patterns(project)
     registry = github.registry or _GITHUBS_REGISTRY
     install = github.install or _installed_from()

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pipelines.config.model import Common, Settings
+from pipelines.engines.docker.labels import LABEL
 from pipelines.errors import InputError
 from pipelines.images import inputs
 from pipelines.images.cuda import requirements_for
@@ -25,7 +26,6 @@ from pipelines.support.stop import Stop
 from pipelines.support.text import digest, slug
 
 REPOSITORY = "pipelines-image"
-_LABEL = "pipelines.toolkit"
 _SETUP_KEY_SECONDS = 120
 
 
@@ -119,7 +119,7 @@ class Recipes:
             family=tools.family,
             packages=self._names(cell, self._tools),
             prepare=prepare,
-            label=_LABEL,
+            label=LABEL,
         )
         stage = Stage(self._title(cell, "tools"), self._base(cell, settings), text)
         stage = self._packages(stage, cell, "packages", settings.packages)

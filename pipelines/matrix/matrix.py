@@ -21,6 +21,11 @@ class Matrix:
     jobs: dict[str, list[JobVariant]]
     warnings: list[Problem]
 
+    @property
+    def variants(self) -> list[JobVariant]:
+        """Of all jobs, in their order."""
+        return [variant for job in self.jobs.values() for variant in job]
+
 
 def resolve_matrix(config: Config, catalogue: Catalogue, problems: Problems) -> Matrix:
     """Raises ConfigError with every mistake: those already in `problems`, and those found here."""

@@ -122,7 +122,7 @@ def with_needs(runs: Iterable[Run]) -> set[Run]:
 
 def _wanted_jobs(matrix: Matrix, job: str | None, variant: str | None) -> list[JobVariant]:
     if job is None:
-        return [each for variants in matrix.jobs.values() for each in variants]
+        return matrix.variants
     if job not in matrix.jobs:
         fix = f"{suggest(job, matrix.jobs, 'Jobs')}\nJobs other than build are listed under jobs."
         raise InputError(f'matrix.yaml has no job "{job}"', fix)
@@ -196,6 +196,6 @@ class _Planner:
                     yield from self._needs(needed, cell)
 
     def in_order(self) -> list[Run]:
-        jobs = {job: i for i, job in enumerate(j for v in self._matrix.jobs.values() for j in v)}
+        jobs = {job: i for i, job in enumerate(self._matrix.variants)}
         cells: dict[Cell | None, int] = {cell: i for i, cell in enumerate(self._chosen.cells)}
         return sorted(self._runs.values(), key=lambda run: (jobs[run.job], cells.get(run.cell, 0)))

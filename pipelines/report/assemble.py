@@ -10,7 +10,8 @@ from pipelines.report.commands import Commands
 from pipelines.report.html import render_html
 from pipelines.report.junit import render_junit
 from pipelines.report.markdown import render_markdown
-from pipelines.results.coverage import Lines, cobertura, summarise
+from pipelines.results.cobertura import cobertura
+from pipelines.results.coverage import Lines, summarise
 from pipelines.results.files import encode, read_stored
 from pipelines.results.gate import Report, failed_in, gather, objections
 from pipelines.results.plans import PLAN_FILE, StoredPlan, read_plan

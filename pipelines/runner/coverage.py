@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import RunFailure
-from pipelines.results.coverage import Lines, merge_lines, read_cobertura
+from pipelines.results.cobertura import read_cobertura
+from pipelines.results.coverage import Lines, merge_lines
 from pipelines.results.files import encode
 from pipelines.runner.attempt import Attempt
 from pipelines.runner.place import Place

@@ -9,7 +9,7 @@ from pipelines.runner.place import Place, cuda_version
 from pipelines.runner.scripts import script
 from pipelines.support.machine import ARCHITECTURES
 from pipelines.support.processes import Sink
-from pipelines.support.shell import assignments
+from pipelines.support.shell import assignments, printed_values
 from pipelines.support.stop import Stop
 
 Facts = dict[str, str]
@@ -32,8 +32,7 @@ def gather_facts(workspace: Workspace, place: Place, output: Sink, stop: Stop) -
     printed = bytearray()
     argv = ["bash", "-c", place.environment() + header + script("facts")]
     workspace.run(argv, output, stop, data=printed.extend)
-    lines = printed.decode(errors="replace").splitlines()
-    facts = dict(line.split("=", 1) for line in lines if "=" in line)
+    facts = printed_values(printed)
     if "missing" not in facts:
         raise MachineError("could not find out what the cell's toolchain is; see the log")
     return facts

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,8 +53,9 @@ def _bearing(spec: msgspec.Struct) -> dict[str, object]:
 def _own_recipe() -> str:
     """The code that builds and judges: a result is only as good as the toolkit that gave it."""
     package = Path(pipelines.__file__).parent
-    found = (path for name in _RECIPE_FOLDERS for path in (package / name).rglob("*"))
+    folders = (found for name in _RECIPE_FOLDERS for found in os.walk(package / name))
+    paths = (f"{folder}/{name}" for folder, _, names in folders for name in names)
     recipe = hashlib.sha256(pipelines.__version__.encode())
-    for path in sorted(path for path in found if path.suffix in (".py", ".sh")):
-        recipe.update(path.read_bytes())
+    for path in sorted(path for path in paths if path.endswith((".py", ".sh"))):
+        recipe.update(Path(path).read_bytes())
     return recipe.hexdigest()

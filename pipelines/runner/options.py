@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pipelines.config.scalars import parse_size
@@ -19,10 +20,10 @@ def _cache_size() -> int:
         raise InputError(f'PIPELINES_CACHE_SIZE is "{text}"', str(error)) from None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class RunOptions:
     engine: str = "docker"
-    cores: int = field(default_factory=machine.cores)
+    parallel: int | None = None
     fail_fast: bool = False
     force: bool = False
     for_release: bool = False
@@ -35,6 +36,18 @@ class RunOptions:
     platform: str | None = None
     cache: Path = field(default_factory=machine.cache_folder)
     cache_size: int = field(default_factory=_cache_size)
+
+    @cached_property
+    def cores(self) -> int:
+        return self.parallel or machine.cores()
+
+    @property
+    def spare_builds(self) -> int:
+        """Builds beyond one a core, to fill the time that others sleep in configure or wait.
+
+        Their compiles still share the one budget. Who names a number gets no more than that.
+        """
+        return 0 if self.parallel else 1 + self.cores // 8
 
     @property
     def on_host(self) -> bool:

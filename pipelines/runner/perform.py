@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from pipelines.config.merge import plain
 from pipelines.errors import (
     CannotHonour,
     ExitStatus,
@@ -20,13 +19,13 @@ from pipelines.errors import (
 )
 from pipelines.matrix.plan import Run
 from pipelines.results.files import RunFiles
-from pipelines.results.result import Cause, Result, Status
+from pipelines.results.result import Cause, Result
 from pipelines.runner.attempt import Attempt
 from pipelines.runner.build import run_build
 from pipelines.runner.command import TreeIsGone, run_command
-from pipelines.runner.keys import run_key
 from pipelines.runner.log import RunLog
 from pipelines.runner.nox_job import run_nox
+from pipelines.runner.reuse import is_cacheable, key_of, restore
 from pipelines.runner.session import Session
 from pipelines.support.progress import Activity
 from pipelines.support.stop import Stop
@@ -39,51 +38,6 @@ _CATEGORY_OF_STEP = {
     "install": "compile",
     "launch": "launch",
 }
-
-
-def new_result(session: Session, run: Run, status: Status, **details: Any) -> Result:
-    job, cell, variant = run.id
-    usual: dict[str, Any] = {
-        "axes": dict(run.cell.values) if run.cell else {},
-        "allowed": status == "failed" and bool(run.allowance),
-        "allowance": run.allowance,
-        "plan": session.plan_id,
-        "commit": session.project.commit,
-        "started": time.time(),
-    }
-    return Result(job=job, cell=cell, variant=variant, status=status, **(usual | details))
-
-
-def key_of(session: Session, run: Run, image: str | None, keys: Mapping[Run, str | None]) -> str:
-    place = session.place(run.cell) if run.cell else None
-    others: list[object] = [keys[need] for need in run.needs]
-    if cluster := session.cluster_of(run):
-        from pipelines.runner.launch import Launch
-
-        others += [plain(cluster), repr(Launch(session, run).platform)]
-    return run_key(run, place, session.snapshot, image, others)
-
-
-def is_cacheable(session: Session, run: Run) -> bool:
-    """Only what ran in an image, with nothing from outside, is a function of its key."""
-    if session.options.for_release or session.stage_of(run) is None:
-        return False
-    if run.job.spec.gpus or session.secrets_of(run):
-        return False
-    return all(is_cacheable(session, need) for need in run.needs if need.job.spec.artifacts)
-
-
-def restore(session: Session, run: Run, key: str) -> Result | None:
-    if session.options.force or not is_cacheable(session, run):
-        return None
-    files = RunFiles(session.project.output, run.id)
-    started = time.monotonic()
-    if not (old := session.results.restore(key, files)):
-        return None
-    kept = {name: getattr(old, name) for name in ("key", "image", "tests", "notes")}
-    seconds = round(time.monotonic() - started, 3)
-    log = str(files.log)
-    return new_result(session, run, "passed", cached=True, seconds=seconds, log=log, **kept)
 
 
 def perform(session: Session, run: Run, earlier: Mapping[Run, Result], stop: Stop) -> Result:
@@ -134,8 +88,7 @@ def _try_until_passed(
         first_failure = first_failure or outcome
     if first_failure and outcome["status"] == "passed":
         outcome = first_failure | {"status": "passed", "flaky": True}
-    return new_result(
-        session,
+    return session.new_result(
         run,
         **outcome,
         started=started,
@@ -205,7 +158,7 @@ def _before_any_attempt(session: Session, run: Run, files: RunFiles, error: Exce
             log = str(files.log)
     except OSError:
         pass  # a full disk, most likely; the result says what came first
-    return new_result(session, run, **_outcome(session, files, error, None, str), log=log)
+    return session.new_result(run, **_outcome(session, files, error, None, str), log=log)
 
 
 def _outcome(

@@ -136,6 +136,8 @@ class Place:
             )
             text = f"#!/usr/bin/env bash\n{header}{script('compiler')}"
             archive.add_text(f"{folder}/{self._wrapper(role)}", text, 0o755)
+        header = assignments({"pipelines_root": self.folders.root})
+        archive.add_text(f"{folder}/bin/relink.sh", header + script("relink"))
         for name, source in (("c-source.h", "c"), ("cxx-source.h", "c++")):
             archive.add_text(f"{folder}/bin/{name}", _MARK_HEADER.format(mark=MARK, source=source))
 

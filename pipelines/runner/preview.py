@@ -22,7 +22,7 @@ def commands_in(project: Project, cell: Cell) -> dict[str, str]:
         if name == "configure" or place.make_options:
             steps[name] = text.replace('"$@"', options).rstrip()
     test = steps.pop("test")
-    for job in (job for variants in project.matrix.jobs.values() for job in variants):
+    for job in project.matrix.variants:
         if job.job != "build" and job.in_cell and job.when.matches(cell.values):
             steps[f"job {describe((job.job, None, job.variant))}"] = place.job(job.spec).run or test
     return {name: text for name, text in steps.items() if text}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from pipelines.results.files import RunFiles
 from pipelines.results.result import Result
 from pipelines.support.archives import new_archive, unpack
-from pipelines.support.files import replacing, sha256_of, walk, write_whole
+from pipelines.support.files import replacing, sha256_of, write_whole
 from pipelines.support.text import digest
 
 
@@ -86,5 +87,11 @@ class ResultCache:
 
 def _signature(checksum: str, files: RunFiles) -> str:
     """Changes when anything touches the files; unlike mtime, ctime cannot be set back."""
-    found = ((str(each), each.lstat()) for path in files.owned() for each in walk(path))
-    return digest(checksum, [(name, s.st_ino, s.st_size, s.st_ctime_ns) for name, s in found])
+    paths = list(map(str, files.owned()))
+    marks = []
+    while paths:  # as text, since a cached run would spend longer in pathlib than on the disk
+        status = os.lstat(path := paths.pop())
+        marks.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
+        if stat.S_ISDIR(status.st_mode):
+            paths += [entry.path for entry in os.scandir(path)]
+    return digest(checksum, sorted(marks))

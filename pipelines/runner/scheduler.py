@@ -13,7 +13,7 @@ from pipelines.results.files import RunFiles, read_result, write_result
 from pipelines.results.plans import stored_plan, write_plan
 from pipelines.results.result import Result
 from pipelines.runner.compile_cache import load_compile_cache, save_compile_cache
-from pipelines.runner.perform import is_cacheable, key_of, new_result, perform, restore
+from pipelines.runner.reuse import is_cacheable, key_of, restore
 from pipelines.runner.session import Session
 from pipelines.support.files import try_lock
 from pipelines.support.signals import ignoring_interrupts
@@ -99,7 +99,7 @@ class _Scheduler:
         self._collect()
         for run in self._files:
             if run not in self.results:
-                self._record(run, new_result(self._session, run, "skipped", reason=stop.reason))
+                self._record(run, self._session.new_result(run, "skipped", reason=stop.reason))
 
     def _restore_without_engine(self) -> bool:
         """All or nothing: once the engine is needed, it is asked for every image's id."""
@@ -159,9 +159,14 @@ class _Scheduler:
 
     def _start_what_can(self) -> None:
         busy = {self._files[run].lock for run in self._running}
+        options = self._session.options
         for run in list(self._pending):
-            if len(self._running) >= self._session.options.cores:
+            if len(self._running) >= options.cores + options.spare_builds:
                 return
+            if len(self._running) >= options.cores and not all(
+                each.is_build for each in (run, *self._running)
+            ):
+                continue
             if not all(need in self.results for need in run.needs):
                 continue
             unmet = [need for need in run.needs if self.results[need].status != "passed"]
@@ -194,6 +199,8 @@ class _Scheduler:
             lock.release()
 
     def _start(self, run: Run) -> None:
+        from pipelines.runner.perform import perform
+
         session = self._session
         future = in_background(lambda: perform(session, run, self.results, session.stop))
         future.add_done_callback(self._wake.put)
@@ -205,7 +212,7 @@ class _Scheduler:
         reason = f"it needs {unmet[0].job.job}, which {how[results[0].status]}"
         allowed = all(result.allowed for result in results)
         self._files[run].clear()
-        self._record(run, new_result(self._session, run, "skipped", reason=reason, allowed=allowed))
+        self._record(run, self._session.new_result(run, "skipped", reason=reason, allowed=allowed))
 
     def _collect(self) -> None:
         for run, future in list(self._running.items()):

@@ -4,10 +4,11 @@ import contextlib
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipelines.config.model import Cluster
 from pipelines.engines.base import CONTAINER_FOLDERS, Engine
@@ -21,6 +22,7 @@ from pipelines.matrix.plan import Run
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, take_snapshot
 from pipelines.results.files import prepare_output
+from pipelines.results.result import Result, Status
 from pipelines.runner.image_memory import ImageMemory
 from pipelines.runner.options import RunOptions
 from pipelines.runner.place import Place
@@ -159,9 +161,21 @@ class Session:
             self.image_memory.remember(stage, self.builder.arch, image_id)
         return image_id
 
+    def new_result(self, run: Run, status: Status, **details: Any) -> Result:
+        job, cell, variant = run.id
+        usual: dict[str, Any] = {
+            "axes": dict(run.cell.values) if run.cell else {},
+            "allowed": status == "failed" and bool(run.allowance),
+            "allowance": run.allowance,
+            "plan": self.plan_id,
+            "commit": self.project.commit,
+            "started": time.time(),
+        }
+        return Result(job=job, cell=cell, variant=variant, status=status, **(usual | details))
+
     def secrets_of(self, run: Run | None = None) -> dict[str, str]:
         """Those that a run is given; with no run, all. A build gets none, as its tree is kept."""
-        jobs = [run.job] if run else [j for v in self.project.matrix.jobs.values() for j in v]
+        jobs = [run.job] if run else self.project.matrix.variants
         names = [*self.project.config.secrets, *(n for job in jobs for n in job.spec.secrets)]
         found = {str(name): os.environ[name] for name in names if os.environ.get(name)}
         return {} if run and run.is_build else found

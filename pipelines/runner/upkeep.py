@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipelines.engines.docker.address import configured_engine
 from pipelines.engines.docker.daemon import PrivateDaemon
+from pipelines.engines.docker.labels import CACHE_LABEL
 from pipelines.errors import MachineError
 from pipelines.runner.options import RunOptions
 from pipelines.runner.session import engine_records
@@ -49,7 +50,7 @@ def _in_docker(engine: "DockerEngine", options: RunOptions) -> Iterator[Holding]
     from pipelines.engines.docker.images import Images
 
     volumes = engine.our_volumes()
-    ours = [v for v in volumes if v["Labels"].get("pipelines.cache") == engine.cache_volume]
+    ours = [v for v in volumes if v["Labels"].get(CACHE_LABEL) == engine.cache_volume]
     kinds = {
         ("caches", "build trees"): [v for v in ours if v["Name"] != engine.cache_volume],
         ("caches", "the compile cache"): [v for v in ours if v["Name"] == engine.cache_volume],

@@ -1,4 +1,4 @@
-"""Writing shell text in which users' values stay text."""
+"""Writing shell text in which users' values stay text, and reading what it prints."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -20,3 +20,9 @@ def assignments(variables: Mapping[str, str | Sequence[str]]) -> str:
         f"{name}={shlex.quote(value) if isinstance(value, str) else f'({shlex.join(value)})'}\n"
         for name, value in variables.items()
     )
+
+
+def printed_values(output: bytes | bytearray) -> dict[str, str]:
+    """The name=value lines that a script has printed."""
+    lines = output.decode(errors="replace").splitlines()
+    return dict(line.split("=", 1) for line in lines if "=" in line)

@@ -85,7 +85,6 @@ def shard_of(args: Args, plan: "Plan", packed: Sequence[Sequence[int]] = ()) -> 
 def options_of(args: Args, project: "Project | None" = None) -> "RunOptions":
     from pipelines.matrix.jobs import LOCAL_CLUSTER
     from pipelines.runner.options import ENGINES, RunOptions
-    from pipelines.support.machine import cores
 
     engine, cluster = args.get("engine") or ENGINES[0], args.get("cluster")
     if engine not in ENGINES:
@@ -101,7 +100,7 @@ def options_of(args: Args, project: "Project | None" = None) -> "RunOptions":
         registry_login=login if token else None,
         compile_cache=Path(args.compile_cache) if args.get("compile_cache") else None,
         engine=engine,
-        cores=args.get("parallel") or cores(),
+        parallel=args.get("parallel"),
         fail_fast=bool(args.get("fail_fast")),
         force=bool(args.get("force")),
         no_pull=bool(args.get("no_pull")),

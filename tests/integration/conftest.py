@@ -4,7 +4,8 @@ import subprocess
 import pytest
 from filelock import FileLock
 
-from pipelines.engines.docker.client import OWNER_LABEL, Client
+from pipelines.engines.docker.client import Client
+from pipelines.engines.docker.labels import OWNER_LABEL
 from pipelines.errors import MachineError
 from pipelines.support.stop import Stop
 from tests.support import Checkout, require_program, unavailable

@@ -175,6 +175,24 @@ def test_only_what_an_edit_touches_is_done_again(checkout):
     assert [path.name for path in (checkout.path / ".pipelines/gcc/install").iterdir()] == ["sbin"]
 
 
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        "axes: {compiler: [gcc], n: {1: , 2: {configure: EXTRA=-I/opt}}}",
+        # clang's own account of itself names the CUDA that it finds.
+        pytest.param("axes: {compiler: [clang-18], cuda: [none, 12.6]}", marks=pytest.mark.slow),
+    ],
+)
+def test_cells_that_reach_a_file_together_compile_it_once(checkout, tmp_path, matrix):
+    slow = "".join(f"int f{n}(int x) {{ return x * {n} % 7 + x / 3; }}\n" for n in range(1000))
+    place = f"/pipelines-cache/{tmp_path.name}"
+    meet = f"mkdir -p {place}; mktemp -p {place}; until ls {place} | sed 1d | grep -q .; do :; done"
+    checkout.hello(matrix).write({"main.c": f"{MAIN}{slow}// {tmp_path}\n"})
+    checkout.replace("Makefile", "main.c\n\t$(CC)", f"main.c\n\t{meet}\n\t$(CC) -O2")
+    results = checkout.json("build", "--matrix", "--parallel", "2").results
+    assert sorted(result["compiles"]["hits"] for result in results) == [0, 1]
+
+
 def test_a_comment_that_silences_a_warning_is_part_of_the_compile_key(checkout):
     code = (
         "int f(int x) { switch (x) { case 1: x++; /* fall through */\n case 2: x++; } return x; }\n"

@@ -17,10 +17,6 @@ from pipelines.errors import MachineError
 from pipelines.support.machine import ARCHITECTURES
 from pipelines.support.stop import Stop
 
-LABEL = "pipelines.toolkit"
-"""On all that we make. We remove nothing that lacks it."""
-OWNER_LABEL = "pipelines.owner"
-
 _SILENCE_SECONDS = 120
 _FIRST_ANSWER_SECONDS = 15
 _TRANSPORT_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError)

@@ -10,8 +10,9 @@ from typing import Any
 from docker.types import DeviceRequest, Mount, Ulimit
 
 from pipelines.engines.base import CONTAINER_FOLDERS, Folders, WorkspaceSpec
-from pipelines.engines.docker.client import LABEL, OWNER_LABEL, Client, EngineRefused
+from pipelines.engines.docker.client import Client, EngineRefused
 from pipelines.engines.docker.container import Container
+from pipelines.engines.docker.labels import CACHE_LABEL, LABEL, OWNER_LABEL
 from pipelines.errors import CannotHonour, MachineError
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support import machine
@@ -29,7 +30,7 @@ class DockerEngine:
         self.client = Client(say, stop)
         self.cache_volume = f"pipelines-cache-{digest(str(cache))[:16]}"
         self._labels = {LABEL: "1", OWNER_LABEL: machine.owner()}
-        self._volume_labels = {LABEL: "1", "pipelines.cache": self.cache_volume}
+        self._volume_labels = {LABEL: "1", CACHE_LABEL: self.cache_volume}
         self._refused: set[tuple[bool, bool]] = set()
         self.remove_leftovers()
 

@@ -8,7 +8,8 @@ from typing import IO, Any
 
 from docker.utils import parse_repository_tag
 
-from pipelines.engines.docker.client import LABEL, Client, EngineRefused, checked
+from pipelines.engines.docker.client import Client, EngineRefused, checked
+from pipelines.engines.docker.labels import LABEL
 from pipelines.errors import MachineError, Stopped
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop

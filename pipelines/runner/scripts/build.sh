@@ -86,6 +86,15 @@ stamp() {
   until touch state/tick && [[ state/tick -nt $1 ]]; do :; done
 }
 
+# relink.sh knows what the image's own libtool does, and nothing of a project's changes to it.
+has_stock_libtool() {
+  local stock=/usr/share/libtool/build-aux/ltmain.sh changes
+  [[ -f build/libtool && -f $stock ]] || return
+  changes=$(diff "$stock" build/libtool | grep '^[0-9]') || true
+  ! grep -qvE "^(0|$(wc -l <"$stock"))a" <<<"$changes" &&
+    ! grep -qE '^(pre|post)link_cmds="[^"]' build/libtool
+}
+
 start_fresh() {
   chmod -R u+w src build 2>/dev/null || true
   rm -rf src build configured state
@@ -113,6 +122,7 @@ start_fresh() {
   fi
   files_read state/received >state/configure-reads
   step configure . "$unrecognised" "${options[@]}" >state/unrecognised
+  ! has_stock_libtool || mkdir state/links
   touch build/.configured
   cp -a build configured
   stamp state/configured
@@ -188,7 +198,10 @@ cp state/unrecognised out/unrecognised
 
 announce compile
 [[ ! $in_copy || $configure ]] || cp -a src/. build
-step compile build "$compile" "${make_options[@]}"
+(
+  [[ ! -d state/links || ${BASH_ENV:-} ]] || export BASH_ENV=$root/bin/relink.sh
+  step compile build "$compile" "${make_options[@]}"
+)
 announce install
 step install build "$install" "${make_options[@]}"
 step inspect . :

@@ -50,6 +50,10 @@ esac
 compiler=$cc arguments=("$@")
 [[ $role == c ]] || compiler=$cxx
 [[ $has_input ]] || exec "$compiler" "$@"
+if [[ ${PIPELINES_LINK_LOG:-} ]]; then # for relink.sh
+  (unset PIPELINES_LINK_LOG MAKEFLAGS MFLAGS && export -p && printf '\0' &&
+    printf '%q ' "$0" "$@" && printf '\0') >>"$PIPELINES_LINK_LOG"
+fi
 [[ $role == c && ! $probe ]] || c_as_cxx=''
 
 for flag in "${cflags[@]}"; do
@@ -75,6 +79,18 @@ fi
 [[ ! $probe ]] || exec "$compiler" "${arguments[@]}"
 [[ $marks && $mark && $action != other ]] && arguments+=(-include "$marks/$mark")
 
+cacheable=''
+[[ $action == compile && $source && ${PIPELINES_CCACHE:-} ]] && cacheable=1
+
+# Cells that reach one file at once would all miss the cache, so the others wait for the first.
+# They wait only once, as its object may turn out to be of no use to them.
+if [[ $cacheable && -d ${PIPELINES_SLOTS:-} ]]; then
+  printf -v words %s "$CCACHE_COMPILERCHECK" "$compiler" "$PWD" "${arguments[@]/#-I*/}"
+  likeness=$(cksum <<<"$words")
+  exec 7>>"$PIPELINES_SLOTS/compile-$((${likeness%% *} % 4096))"
+  flock -n 7 || { flock -s -w 600 7; exec 7>&-; }
+fi
+
 # A slot is a locked file, so a killed compiler or container frees its own. Only the first in the
 # queue looks for a free one.
 if [[ $source && -d ${PIPELINES_SLOTS:-} ]]; then
@@ -89,7 +105,7 @@ if [[ $source && -d ${PIPELINES_SLOTS:-} ]]; then
   unset PIPELINES_SLOTS
 fi
 
-if [[ $action == compile && $source && ${PIPELINES_CCACHE:-} ]]; then
+if [[ $cacheable ]]; then
   # Warnings can depend on text that the preprocessor takes out.
   CCACHE_EXTRAFILES=$source exec "$PIPELINES_CCACHE" "$compiler" "${arguments[@]}"
 fi

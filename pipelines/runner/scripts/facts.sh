@@ -21,7 +21,12 @@ echo "cc=$(signature "$cc" c)"
 rm -f "$scratch/probe.o"
 echo "cxx=$(signature "$cxx" cpp)"
 rm -rf "$scratch"
-identity=$({ "$cc" -v; as --version; cat "$(command -v "$cc")" "$(command -v "$cxx")"; } 2>&1 | cksum)
+# clang also lists the CUDA that it finds, which has no bearing on C or C++.
+identity=$({
+  "$cc" -v 2>&1 | grep -v '^Found .* installation: .*, version'
+  as --version
+  cat "$(command -v "$cc")" "$(command -v "$cxx")"
+} 2>&1 | cksum)
 echo "identity=$identity"
 
 if [[ $CUDA_HOME ]]; then
