@@ -87,7 +87,7 @@ class ResultCache:
 
 def _signature(checksum: str, files: RunFiles) -> str:
     """Changes when anything touches the files; unlike mtime, ctime cannot be set back."""
-    paths = list(map(str, files.owned()))
+    paths = list(filter(os.path.lexists, map(str, files.owned())))
     marks = []
     while paths:  # as text, since a cached run would spend longer in pathlib than on the disk
         status = os.lstat(path := paths.pop())
