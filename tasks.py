@@ -1,4 +1,4 @@
-"""The toolkit's tasks, and `test` for the toolkit itself."""
+"""The toolkit's tasks, and `test` and `manual` for the toolkit itself."""
 
 import subprocess
 import sys
@@ -16,7 +16,17 @@ def test(args: Args) -> int:
     return subprocess.call([sys.executable, "-m", "nox", *slow], cwd=Path(__file__).parent)
 
 
+@command()
+def manual(args: Args) -> None:
+    """Rewrite the manual's tables of keys from the config model."""
+    from pipelines.config.meanings import with_current_tables
+
+    for page in Path(__file__).with_name("docs").glob("*.md"):
+        page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8")
+
+
 namespace.add_task(test)
+namespace.add_task(manual)
 
 if __name__ == "__main__":
     main(namespace, "./invoke")

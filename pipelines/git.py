@@ -122,9 +122,8 @@ class Repository:
         changed: dict[str, list[int]] = {}
         name, to_skip = "", 0
         options = ("-U0", "--inter-hunk-context=0", "--no-color", "--no-ext-diff", "--no-prefix")
-        for line in self.run("-c", "core.quotePath=false", "diff", *options, commit, "--").split(
-            "\n"
-        ):
+        diff = self.run("-c", "core.quotePath=false", "diff", *options, commit, "--")
+        for line in diff.split("\n"):
             if to_skip and line.startswith("+"):  # an added line can look like a header
                 to_skip -= 1
             elif line.startswith("+++ "):

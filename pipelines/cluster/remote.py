@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from typing import IO
 
-from pipelines.cluster.launchers import Node
+from pipelines.cluster.launchers import Command, Node
 from pipelines.cluster.nodes import Request, require, silent_nodes
 from pipelines.errors import PipelinesError
 from pipelines.support import machine
@@ -59,6 +59,9 @@ class RemoteNodes(abc.ABC):
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes] | None = None
     ) -> int: ...
 
+    @abc.abstractmethod
+    def launch(self, command: Command, output: Sink, stop: Stop) -> int: ...
+
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
         return self.run_on(node, "true", output, stop) == 0
 
@@ -78,13 +81,13 @@ class RemoteNodes(abc.ABC):
         side_by_side(lambda node: self._clean(node, self.folder), self._visited)
 
     def lost(self) -> list[str]:
-        return silent_nodes(self)  # type: ignore[arg-type]
+        return silent_nodes(self)
 
     def out_of_memory(self) -> list[str]:
         """Here only the ranks themselves can tell."""
         return []
 
-    def _launch_script(self, command: object) -> str:
+    def _launch_script(self, command: Command) -> str:
         """With a limit of its own, for the case that we are killed and cannot end it."""
         mark = f"export {FOLDER_VARIABLE}={shlex.quote(self.folder)}\n"
         limit = f"timeout -k 10 {self._request.timeout + 30:.0f}"

@@ -55,11 +55,19 @@ class _Controller:
         self._cluster = request.cluster
         self._project_folder = project_folder
 
-    def run(self, script: str, output: Sink, stop: Stop, **streams: object) -> int:
+    def run(
+        self,
+        script: str,
+        output: Sink,
+        stop: Stop,
+        *,
+        data: Sink | None = None,
+        stdin: IO[bytes] | None = None,
+    ) -> int:
         argv = ["bash", "-c", _FORGET_OUTER_JOB + script]
         if self._cluster.login:
             argv = ssh_command(self._cluster.ssh_options, self._cluster.login, in_bash(argv[2]))
-        return processes.run(argv, output, stop, cwd=self._project_folder, **streams)  # type: ignore[arg-type]
+        return processes.run(argv, output, stop, data=data, stdin=stdin, cwd=self._project_folder)
 
     def ask(self, argv: Sequence[str]) -> str:
         """No interrupt cuts this short: a submitted job must be known, to be cancelled."""
@@ -75,18 +83,16 @@ class _Controller:
         return answer.decode(errors="replace").strip()
 
     def cancel_leftovers(self) -> None:
-        for line in self.ask(
-            ["squeue", "-h", "--me", f"--name={JOB_NAME}", "-o%i %k"]
-        ).splitlines():
+        listed = self.ask(["squeue", "-h", "--me", f"--name={JOB_NAME}", "-o%i %k"])
+        for line in listed.splitlines():
             job, _, owner = line.partition(" ")
             if machine.is_dead(owner):
                 self.ask(["scancel", job])
 
     def state(self, job: str) -> list[str]:
         """Its state, its nodes and the reason that it waits."""
-        return (self.ask(["squeue", "-h", "-tall", f"-j{job}", "-o%T|%N|%r"]) or "GONE||").split(
-            "|"
-        )
+        listed = self.ask(["squeue", "-h", "-tall", f"-j{job}", "-o%T|%N|%r"])
+        return (listed or "GONE||").split("|")
 
     def cancel(self, job: str) -> None:
         with contextlib.suppress(PipelinesError):

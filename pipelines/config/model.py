@@ -1,4 +1,7 @@
-"""The shape of matrix.yaml. Every string in a loaded model is a `Text` that knows its position."""
+"""The shape of matrix.yaml. Every string in a loaded model is a `Text` that knows its position.
+
+The text under a key is what an editor shows for it, and its row in the manual: `./invoke manual`.
+"""
 
 from typing import Annotated, Literal
 
@@ -44,196 +47,350 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
 
 class Project(Model, frozen=True, kw_only=True):
     name: str | None = None
+    """Names a release's files. Default: the name of the source folder."""
     source: str = "."
+    """The folder that is built. Default: that of matrix.yaml."""
     system: SystemName | None = None
+    """`autotools`, `cmake`, `meson` or `make`. When left out, they are tried in that order."""
     git: bool = False
+    """True if the build asks git for the commit or the tags."""
 
 
 class Steps(Model, frozen=True, kw_only=True):
     bootstrap: str | None = None
+    """Runs in the source folder."""
     configure: str | None = None
+    """Runs in the build folder, as the rest do. It gets the `configure` list as `"$@"`."""
     compile: str | None = None
+    """Builds."""
     install: str | None = None
+    """Fills `$INSTALL_DIR`."""
     test: str | None = None
+    """What a `unit` job without `run` does."""
 
 
 class Checks(Model, frozen=True, kw_only=True):
     """The proofs that a cell is what it claims. Each is on unless set to false."""
 
     distro: bool | None = None
+    """Fails when `/etc/os-release` names another."""
     cuda: bool | None = None
+    """Fails when `cuda.h` or `nvcc` has another version, or something links another major version's
+    runtime."""
     compiler: bool | None = None
+    """Fails when the compiler is of another kind or version, or an object's `.comment` names
+    another."""
     language: bool | None = None
+    """With that axis declared, fails when a C file was compiled as the other language."""
     flags: bool | None = None
+    """With `cflags`, `cxxflags` or `coverage` set, fails when an object was compiled without
+    `$CC`."""
     objects: bool | None = None
+    """Fails when the build made no object, library or program."""
     options: bool | None = None
+    """Fails when configure or CMake did not recognise an option, or no makefile mentions a
+    variable."""
 
 
 class Common(Model, frozen=True, kw_only=True):
     """What both a cell and a job may set."""
 
     packages: Words = ()
+    """[Catalogue names](images.md#the-catalogue) that work on every distro, else the distro's
+    own."""
     setup: tuple[str, ...] = ()
+    """Commands run as root while the image is built, with `CC`, `CXX` and `CUDA_HOME` set."""
     setup_files: tuple[str, ...] = ()
+    """Files, folders or globs to put in the working folder of `setup`."""
     env: Environment = {}
+    """Variables, with literal values."""
     timeout: Duration | None = None
+    """The limit on each run. Default: 1h."""
     memory: Size | None = None
+    """The limit on each run, such as 4g. The host engine cannot set one."""
     allow_failure: SwitchOrText | None = None
+    """True, or the reason."""
     runs_on: tuple[str, ...] | None = None
+    """[The runner's labels](github.md#runners). A later list replaces an earlier one."""
 
 
 class Settings(Common, frozen=True, kw_only=True):
     image: str | None = None
+    """The base image."""
     family: Family | None = None
+    """Whether the base image has `apt` (the default) or `dnf`."""
     dockerfile: str | None = None
+    """A Dockerfile that makes the base image."""
     setup_key: str | None = None
+    """A command run on the host, whose output joins the image's hash."""
     cc: str | None = None
+    """A C compiler that the image or `setup` provides."""
     cxx: str | None = None
+    """The C++ compiler that goes with `cc`."""
     cuda_home: str | None = None
+    """Where the image has CUDA. None is then installed."""
     nvcc: bool | None = None
+    """True if the cell compiles .cu files, so that CUDA's limits on the host compiler apply."""
     coverage: bool | None = None
+    """True [measures line coverage](reports.md#coverage)."""
     cuda_packages: Words = ()
+    """More of NVIDIA's wheels: `cccl`, `nvtx`, `nccl`. Pin one as in `nccl==2.27.3`."""
     configure: Words = ()
+    """Arguments to configure, cmake or meson; for Make, to make."""
     cflags: Words = ()
+    """For C and C++, after the build system's own."""
     cxxflags: Words = ()
+    """For C++ only."""
     cudaflags: Words = ()
+    """For nvcc."""
     ldflags: Words = ()
+    """For each link."""
     env_prepend: dict[VariableName, tuple[str, ...]] = {}
+    """Entries put before a path variable."""
     steps: Steps = Steps()
+    """Replaces [the build system's commands](builds.md)."""
     checks: Checks = Checks()
+    """Turns off [a check on the cell](builds.md#a-cell-is-what-it-claims)."""
     versions: dict[str, str] = {}
+    """Library versions, for [platform rules](multi-node.md#platform-rules)."""
 
 
 class Override(Settings, frozen=True, kw_only=True):
     when: SelectorSpec
+    """A selector of the cells that get these settings."""
 
 
 class Exclusion(Model, frozen=True, kw_only=True):
     when: SelectorSpec
+    """A selector of the cells to drop."""
     reason: str | None = None
+    """Shown beside each dropped cell."""
 
 
 class Tier(Model, frozen=True, kw_only=True):
     cells: tuple[SelectorSpec, ...] | None = None
+    """Rows. Each is a small product, in which an axis that is left out takes its first value."""
     extends: str | None = None
+    """Another tier, whose cells before its reduction are in this one too."""
     reduce: Literal["pairwise"] | None = None
+    """`pairwise` keeps a small, fixed set that has every pair of values, and a cell for each job
+    that had one."""
     keep: tuple[SelectorSpec, ...] = ()
+    """Selectors of cells that `reduce` must keep."""
 
 
 class Variant(Common, frozen=True, kw_only=True):
     """The keys of a job, each of which a variant may set too."""
 
     run: str | None = None
+    """The command. Without it, `unit` runs the build system's tests, and fails if there are
+    none."""
     nox: str | None = None
+    """A nox session instead, on the host and in no cell. It passes only if nox reports that it
+    ran."""
     needs: Words | None = None
+    """Jobs in the same cell, or the one run of a `once` or nox job. Default: `[build]`."""
     when: SelectorSpec = {}
+    """A selector of the cells in which it runs."""
     tiers: Words | None = None
+    """The tiers in which it runs. Default: all."""
     once: bool | None = None
+    """True runs it only in the first chosen cell that matches. That cell's `allow-failure` does not
+    apply."""
     expect: tuple[str, ...] = ()
+    """Each is a part of some line that it must print."""
     artifacts: tuple[str, ...] = ()
+    """Globs to keep. Each must match. Jobs that need this one find them in their own folder."""
     coverage_file: str | None = None
+    """A Cobertura report that it writes, to join [the coverage](reports.md#coverage)."""
     paths: tuple[str, ...] | None = None
+    """With `paths-ignore`, replaces the top-level [path filters](github.md#path-filters)."""
     paths_ignore: tuple[str, ...] | None = None
+    """Changes that do not start it."""
     secrets: tuple[VariableName, ...] = ()
+    """[Variables passed to it, and masked](reports.md#secrets)."""
     retries: Annotated[int, msgspec.Meta(ge=0, le=10)] | None = None
+    """Tries after a failure. A pass on one is reported as flaky."""
     gpus: Literal["all"] | None = None
+    """`all` gives it the engine's GPUs. With none it is skipped, exit 3."""
     share_gpus: bool | None = None
+    """True allows more ranks than GPUs on a node."""
     nodes: Count | None = None
+    """How many [nodes](multi-node.md) it runs on."""
     ranks_per_node: Count | None = None
+    """Default: 1, or a hostfile's slots."""
     cluster: str | None = None
+    """Where its nodes come from. Default: containers."""
     mpi_options: Words = ()
+    """For the launcher, after the cluster's."""
 
 
 class Job(Variant, frozen=True, kw_only=True):
     variants: Annotated[dict[str, Variant], Named] = {}
+    """Named runs, each of which may set any other key. `needs`, `tiers` and filters replace the
+    job's; other lists append."""
 
 
 class Cluster(Model, frozen=True, kw_only=True):
     type: Literal["containers", "ssh", "slurm"]
+    """`containers`, `ssh` or `slurm`."""
     platform: str | None = None
+    """An instance type, for [platform rules](multi-node.md#platform-rules)."""
     env: Environment = {}
+    """Variables for the launcher and the ranks. A job's own win."""
     mpi_options: Words = ()
+    """For the launcher."""
     versions: dict[str, str] = {}
+    """Library versions, for platform rules."""
     gpus_per_node: Count | None = None
+    """Default: the platform's, else what `nvidia-smi` lists."""
     start_timeout: Duration | None = None
+    """How long nodes may take to answer. Default: 60s."""
     allow_other_distro: bool = False
+    """SSH and Slurm: unless true, a node that is not the cell's distro is an error."""
     directory: str | None = None
+    """SSH and Slurm: where the files go, shared or not. Default: `/tmp`."""
     hostfile: str | None = None
+    """SSH: a file with lines of `name`, `name slots=4` or `name:4`."""
     ssh_options: Words = ()
+    """SSH and Slurm: arguments to ssh. Host keys must be known, and no password is asked for."""
     login: str | None = None
+    """Slurm: run its commands on this host, over ssh."""
     launcher: Literal["srun", "mpirun"] | None = None
+    """Slurm: `srun` or `mpirun`."""
     partition: str | None = None
+    """Slurm: for sbatch."""
     queue_timeout: Duration | None = None
+    """Slurm: how long to wait for nodes. Default: 30m. The job's `timeout` counts only the run."""
     slurm_options: Words = ()
+    """Slurm: more arguments to sbatch."""
 
 
 class TriageRule(Model, frozen=True, kw_only=True):
     category: Category
+    """What kind of failure such a line tells of."""
     match: tuple[Pattern, ...]
+    """Regular expressions, any of which may match a line."""
     hint: str | None = None
+    """Shown with the line."""
     rank: Literal["cause", "failure", "symptom"] = "cause"
+    """`cause` (the default), `failure` or `symptom`."""
 
 
 class Triage(Model, frozen=True, kw_only=True):
     rules: tuple[TriageRule, ...] = ()
+    """Tried before the toolkit's own."""
     noise: tuple[Pattern, ...] = ()
+    """Regular expressions of lines that are never blamed."""
 
 
 class Thresholds(Model, frozen=True, kw_only=True):
     min_coverage: Percent | None = None
+    """The least share of all lines that must have run."""
     min_changed_coverage: Percent | None = None
+    """The same, of the changed lines."""
     max_coverage_drop: Percent | None = None
+    """How many points the total may fall below the baseline's."""
 
 
 class GitHubTiers(Model, frozen=True, kw_only=True):
     pull_request: str | None = None
+    """The tier for pull requests."""
     merge_queue: str | None = None
+    """The tier for the merge queue. Default: that for pushes."""
     push: str | None = None
+    """The tier for pushes."""
     schedule: str | None = None
+    """The tier for scheduled runs."""
 
 
 class GitHub(Model, frozen=True, kw_only=True):
     branches: tuple[str, ...] = ("main",)
+    """Where pushes run, and push images. Default: `[main]`."""
     tiers: GitHubTiers = GitHubTiers()
+    """A tier for `pull-request`, `push`, `schedule` and `merge-queue`. Default: the first; for the
+    merge queue, that of `push`."""
     schedule: str | None = None
+    """A cron line. Scheduled runs refresh their images."""
     max_jobs: Count = 20
+    """Up to 256. Default: 20."""
     install: Words = ()
+    """Arguments to `pip install`, run beside matrix.yaml, that install the toolkit. Default:
+    the git URL and commit that you installed."""
     registry: str | None = None
+    """Where images are shared, with the secrets `PIPELINES_REGISTRY_USER` and
+    `PIPELINES_REGISTRY_TOKEN`; or `none`. Default: GitHub's own."""
     comment: bool = True
+    """False leaves out the comment on pull requests."""
     pins: dict[str, str] = {}
+    """An action's commit, as in `actions/checkout: "<40 hex digits> v7.0.1"`."""
 
 
 class Release(Model, frozen=True, kw_only=True):
     version_file: str | None = None
+    """A file that holds only the version, `configure.ac`, `CMakeLists.txt` (which gets only X.Y.Z),
+    `meson.build` or `pyproject.toml`. Default: the tag alone has the version."""
     version_pattern: Pattern | None = None
+    """For any other file: a regular expression with the group `version`, or `major`, `minor` and
+    `patch`."""
     tag: tuple[TagForm, ...] = ("v{{ version }}",)
+    """The first form is written. All are read, and the others may have `*`; a trailing `-1` is read
+    as a package revision. Default: `v{{ version }}`."""
     tier: str | None = None
+    """The tier that must pass. Default: the first."""
     branches: tuple[str, ...] = ("main", "master", "**[0-9].[0-9]+.x", "release/**")
+    """Default: `main`, `master`, `release/**`, and names that end in `X.Y.x`."""
     prefixes: dict[CommitKind, Words] = {}
+    """Replaces [a kind's prefixes](releases.md#the-version), as in `feature: [feat, add]`."""
     changelog: SwitchOrText | None = None
+    """A file, or false. Default: `CHANGELOG.md`; none with `notes-from`."""
     notes_from: str | None = None
+    """A file that you write, which must have a `#` heading with the version."""
     dev_version: bool = True
+    """False leaves out the commit of the next development version."""
     binaries: bool = True
+    """False leaves out the tarball of each cell."""
     jobs: Words = ()
+    """Jobs whose `artifacts` join the release."""
     sign: bool = False
+    """True signs the tag."""
     signoff: bool = False
+    """True adds `Signed-off-by`, and has `commits` require it."""
     publish: bool = False
+    """True publishes the GitHub release, rather than leave a draft."""
 
 
 class Config(Model, frozen=True, kw_only=True):
     version: Count = FORMAT_VERSION
+    """The format's version, 1."""
     project: Project = Project()
+    """[What is built](matrix.md#project)."""
     settings: Settings = Settings()
+    """[Settings](matrix.md#settings) for every cell."""
     axes: dict[str, Annotated[dict[str, Settings], Named]] = {}
+    """Each [axis](matrix.md#axes), with a list of its values, or a map from each value to its
+    settings."""
     overrides: tuple[Override, ...] = ()
+    """Settings, each with a `when` that [selects](matrix.md#selectors) their cells."""
     exclude: tuple[Exclusion, ...] = ()
+    """Cells to drop, each with a `when` and, if you like, a `reason`."""
     tiers: Annotated[dict[str, Tier], Named] = {}
+    """[Named sets of cells](matrix.md#tiers). The first is what `--matrix` runs."""
     jobs: Annotated[dict[str, Job], Named] = {}
+    """[What runs](matrix.md#jobs) besides the build."""
     paths: tuple[str, ...] | None = None
+    """[Path filters](github.md#path-filters): only a change to these starts a job."""
     paths_ignore: tuple[str, ...] | None = None
+    """Changes that start no job."""
     secrets: tuple[VariableName, ...] = ()
+    """[Variables passed to every job but the build, and masked](reports.md#secrets)."""
     clusters: dict[str, Cluster] = {}
+    """Where [jobs with nodes](multi-node.md#clusters) can run."""
     triage: Triage = Triage()
+    """The project's own [rules for reading logs](reports.md#triage)."""
     report: Thresholds = Thresholds()
+    """[Thresholds of coverage](reports.md#coverage), under which the gate fails."""
     github: GitHub = GitHub()
+    """For [the rendered workflows](github.md)."""
     release: Release | None = None
+    """How [releases](releases.md) are cut."""

@@ -4,12 +4,15 @@ msgspec's own generator describes the loaded model. An editor sees the file as t
 value may stand for a list and `12.6` is a number.
 """
 
+from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
+from msgspec.structs import FieldInfo
 
 from pipelines.config.decode import MayBeEmpty, Named
+from pipelines.config.meanings import meaning
 from pipelines.config.model import Config
 from pipelines.config.scalars import Parsed
 
@@ -19,10 +22,18 @@ _TEXT = ["string", "number", "boolean"]
 _SWITCH = {"enum": [True, False, "yes", "no", "on", "off"]}
 
 
-def json_schema() -> Schema:
+def json_schema(axis_values: Mapping[str, Sequence[str]] | None = None) -> Schema:
+    """An editor offers `axis_values`, and accepts others: a project may provide its own."""
     definitions: Schema = {}
     _schema(Config, definitions)
     top = definitions.pop("Config") | {"patternProperties": {"^x-": {}}}
+    axes = top["properties"]["axes"]
+    axes["properties"] = {
+        axis: {
+            "anyOf": [{"type": "array", "items": {"enum": values}}, axes["additionalProperties"]]
+        }
+        for axis, values in (axis_values or {}).items()
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "matrix.yaml",
@@ -34,8 +45,8 @@ def json_schema() -> Schema:
 def _schema(annotated: Any, definitions: Schema) -> Schema:
     kind, *marks = get_args(annotated) if get_origin(annotated) is Annotated else (annotated,)
     origin, inner = get_origin(kind), get_args(kind)
-    if parsed := next((mark for mark in marks if isinstance(mark, Parsed)), None):
-        return {"type": _TEXT, "description": parsed.what}
+    if any(isinstance(mark, Parsed) for mark in marks):
+        return {"type": _TEXT}
     if origin in (Union, UnionType):
         return _schema(next(each for each in inner if each is not NoneType), definitions)
     if origin is tuple:
@@ -64,8 +75,15 @@ def _struct(model: type[msgspec.Struct], definitions: Schema) -> Schema:
         fields = msgspec.structs.fields(model)
         definitions[model.__name__] = {
             "type": ["object", "null"],
-            "properties": {field.encode_name: _schema(field.type, definitions) for field in fields},
+            "properties": {field.encode_name: _key(model, field, definitions) for field in fields},
             "required": [field.encode_name for field in fields if field.required],
             "additionalProperties": False,
         }
     return {"$ref": f"#/definitions/{model.__name__}"}
+
+
+def _key(model: type[msgspec.Struct], field: FieldInfo, definitions: Schema) -> Schema:
+    shape = _schema(field.type, definitions)
+    # In this draft, whatever stands beside a $ref is ignored.
+    shape = {"allOf": [shape]} if "$ref" in shape else shape
+    return {"description": meaning(model, field.encode_name), **shape}

@@ -15,6 +15,7 @@ import jinja2
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
+from pipelines import __version__
 from pipelines.config.problems import Problems
 from pipelines.errors import InputError
 from pipelines.github.filters import push_filter
@@ -116,6 +117,8 @@ def _context(project: Project) -> dict[str, Any]:
         )
     if github.max_jobs > MOST_JOBS:
         problems.add(None, f"github.max-jobs is past GitHub's limit of {MOST_JOBS}", "Lower it.")
+    for word in (word for word in github.install if word.endswith("@COMMIT")):
+        problems.add(word, "this is only the example", "Give the toolkit's real URL and commit.")
     if not github.branches:
         problems.add(None, "github.branches is empty", "Name one, or remove the key for main.")
     problems.raise_any()
@@ -187,8 +190,10 @@ def _installed_from() -> tuple[str, ...]:
     if "vcs_info" not in record or url.scheme == "file":
         raise InputError(
             "the toolkit was not installed from a git URL that GitHub can reach",
-            "Tell the workflows what to install:\n"
-            '  github: {install: "git+https://HOST/OWNER/REPOSITORY@COMMIT"}',
+            "Tell the workflows what to install, under github in matrix.yaml:\n"
+            '  install: "git+https://HOST/OWNER/REPOSITORY@COMMIT"\n'
+            "or commit the toolkit's wheel to this repository, and name that:\n"
+            f"  install: ci/{DISTRIBUTION.replace('-', '_')}-{__version__}-py3-none-any.whl",
         )
     host = url.netloc if url.scheme == "ssh" else url.netloc.rpartition("@")[2]
     return (f"git+{url._replace(netloc=host).geturl()}@{record['vcs_info']['commit_id']}",)

@@ -44,6 +44,17 @@ def canonical(axis: str, value: str, catalogue: Catalogue) -> str:
     return _SPELLINGS.get(axis, {}).get(folded, str(value))
 
 
+def known_values(axis: str, catalogue: Catalogue) -> list[str]:
+    """Those of a built-in axis that need no settings."""
+    if axis == "distro":
+        return list(map(str, catalogue.distros))
+    if axis == "compiler":
+        return catalogue.compiler_names()
+    if axis == "cuda":
+        return ["none", *map(str, catalogue.cuda)]
+    return list(dict.fromkeys(_SPELLINGS[axis].values()))
+
+
 def axis_name(name: str) -> str:
     return name.lower() if name.lower() in (*BUILT_IN, "family") else str(name)
 
@@ -130,8 +141,8 @@ class Axes:
         """`compilers: [gcc, clang]` would otherwise give two green cells, both built by gcc."""
         if axis_name(typed) in BUILT_IN or any(s != Settings() for s in values.values()):
             return
-        for axis in ("distro", "compiler", "cuda", "language", "arch"):
-            known = self._known(axis)
+        for axis in BUILT_IN:
+            known = known_values(axis, self.catalogue)
             all_known = all(canonical(axis, value, self.catalogue) in known for value in values)
             if all_known and suggest(typed, [axis]).startswith("Did"):
                 problems.add(typed, f'unknown axis "{typed}"', suggest(typed, [axis]))
@@ -149,17 +160,8 @@ class Axes:
             values[name] = Value(name, typed, settings)
         return values
 
-    def _known(self, axis: str) -> list[str]:
-        if axis == "distro":
-            return list(self.catalogue.distros)
-        if axis == "compiler":
-            return self.catalogue.compiler_names()
-        if axis == "cuda":
-            return ["none", *self.catalogue.cuda]
-        return list(dict.fromkeys(_SPELLINGS[axis].values()))
-
     def _check_known(self, axis: str, name: Text, own: Settings, problems: Problems) -> None:
-        known = self._known(axis)
+        known = known_values(axis, self.catalogue)
         layers = [own, self._config.settings, *self._config.overrides]
         if name in known or (axis == "compiler" and _COMPILER.fullmatch(name)):
             return

@@ -42,6 +42,13 @@ def settings_layers(config: Config) -> list[Settings]:
     return [layer for layer in (config.settings, *values, *config.overrides) if layer != Settings()]
 
 
+def setup_files(config: Config) -> list[str]:
+    """Every pattern that any cell or job names."""
+    variants = [variant for job in config.jobs.values() for variant in job.variants.values()]
+    layers: list[Common] = [*settings_layers(config), *config.jobs.values(), *variants]
+    return [pattern for layer in layers for pattern in layer.setup_files]
+
+
 def check_config(config: Config, axes: Axes, jobs: list[JobVariant], problems: Problems) -> None:
     axis_names = [*DEFAULTS, *(axis.replace("-", "_") for axis in axes.declared), "cell"]
     layers = settings_layers(config)

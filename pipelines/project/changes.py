@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipelines.errors import InputError
 from pipelines.git import GitError
-from pipelines.matrix.checks import settings_layers
+from pipelines.matrix.checks import settings_layers, setup_files
 from pipelines.matrix.matrix import Matrix
 from pipelines.matrix.paths import escape, matches
 from pipelines.matrix.plan import Changes
@@ -48,11 +48,9 @@ def input_patterns(project: Project) -> list[str]:
     config = project.config
     root = project.root
     layers = settings_layers(config)
-    variants = [variant for job in config.jobs.values() for variant in job.variants.values()]
     paths = [project.file, project.folder / "images/*.j2", project.folder / "images/*.yaml"]
     paths.append(root / ".github/workflows/pipelines-*.yml")
-    for spec in (*layers, *config.jobs.values(), *variants):
-        paths += [project.folder / name for name in spec.setup_files]
+    paths += [project.folder / name for name in setup_files(config)]
     for dockerfile in (project.folder / layer.dockerfile for layer in layers if layer.dockerfile):
         paths += [dockerfile, *(dockerfile.parent / name for name in _copied_by(dockerfile))]
     inside = (path for path in map(Path, map(os.path.normpath, paths)) if path.is_relative_to(root))

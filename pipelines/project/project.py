@@ -12,8 +12,8 @@ from pipelines.config.model import Config
 from pipelines.config.problems import Problems
 from pipelines.errors import InputError
 from pipelines.git import Repository
-from pipelines.matrix.catalogue import load_catalogue
-from pipelines.matrix.checks import settings_layers
+from pipelines.matrix.catalogue import Catalogue, load_catalogue
+from pipelines.matrix.checks import settings_layers, setup_files
 from pipelines.matrix.matrix import Matrix, resolve_matrix
 from pipelines.support.text import suggest
 
@@ -80,9 +80,12 @@ def read_matrix(data: bytes, path: Path, *, check_paths: bool = True) -> Matrix:
     config = load_config(data, shown(path), problems)
     if check_paths:
         _check_paths(config, path.parent, problems)
-    catalogues = [file.read_bytes() for file in data_files(path.parent, "catalogue.yaml")]
-    names = map(shown, data_files(path.parent, "catalogue.yaml"))
-    return resolve_matrix(config, load_catalogue(zip(names, catalogues, strict=True)), problems)
+    return resolve_matrix(config, catalogue_of(path.parent), problems)
+
+
+def catalogue_of(project_folder: Path) -> Catalogue:
+    files = data_files(project_folder, "catalogue.yaml")
+    return load_catalogue((shown(file), file.read_bytes()) for file in files)
 
 
 def find_file(file: str | Path | None) -> Path:
@@ -124,18 +127,15 @@ def _check_paths(config: Config, folder: Path, problems: Problems) -> None:
 
     if not (folder / config.project.source).is_dir():
         missing(config.project.source, "folder")
-    layers = settings_layers(config)
-    for path in (layer.dockerfile for layer in layers):
+    for path in (layer.dockerfile for layer in settings_layers(config)):
         if path and "{{" not in path and not (folder / path).is_file():
             missing(path, "file")
-    variants = [variant for job in config.jobs.values() for variant in job.variants.values()]
-    for spec in (*layers, *config.jobs.values(), *variants):
-        for path in spec.setup_files:
-            if Path(path).is_absolute() or ".." in Path(path).parts:
-                fix = f"Name files under the folder of {FILE_NAME}."
-                problems.add(path, f'"{path}" is outside the project', fix)
-            elif "{{" not in path and not matching_paths(folder, path):
-                missing(path, "file")
+    for path in setup_files(config):
+        if Path(path).is_absolute() or ".." in Path(path).parts:
+            fix = f"Name files under the folder of {FILE_NAME}."
+            problems.add(path, f'"{path}" is outside the project', fix)
+        elif "{{" not in path and not matching_paths(folder, path):
+            missing(path, "file")
 
 
 def matching_paths(folder: Path, pattern: str) -> list[Path]:

@@ -24,7 +24,7 @@ from pipelines.release.proposal import repository_of, settings_of
 from pipelines.release.tarballs import write_tarball
 from pipelines.results.files import RunFiles
 from pipelines.results.result import Result, exit_status
-from pipelines.runner.facts import gather_facts
+from pipelines.runner.claims.facts import gather_facts
 from pipelines.runner.options import RunOptions
 from pipelines.runner.scheduler import INTERRUPTED, run_plan
 from pipelines.runner.session import Session, open_session

@@ -13,14 +13,13 @@ import msgspec
 from pipelines.errors import InputError, MachineError
 from pipelines.git import GitError, Repository, names
 from pipelines.results.files import encode, read_stored
-from pipelines.results.result import FORMAT_VERSION
 from pipelines.support.files import remove, replacing, write_whole
 
 _HOLD = "refs/pipelines/release"
 
 
 class Journal(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = FORMAT_VERSION
+    version: int = 1
     branch: str
     old: str
     new: str

@@ -6,7 +6,6 @@ import msgspec
 
 from pipelines.errors import InputError
 from pipelines.results.files import encode, read_stored
-from pipelines.results.result import FORMAT_VERSION
 from pipelines.support.files import sha256_of, write_whole
 
 MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
@@ -24,7 +23,7 @@ class CellRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = FORMAT_VERSION
+    version: int = 1
     name: str
     release: str
     tag: str

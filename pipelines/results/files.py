@@ -1,5 +1,6 @@
 """The layout of .pipelines/, and the reading and writing of what is stored there."""
 
+import functools
 from pathlib import Path
 from typing import TypeVar
 
@@ -7,11 +8,11 @@ import msgspec
 
 from pipelines.errors import InputError, MachineError
 from pipelines.matrix.plan import RunId
-from pipelines.results.result import FORMAT_VERSION, Result
+from pipelines.results.result import Result
 from pipelines.support.files import remove, write_whole
 from pipelines.support.text import slug
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 HOST_FOLDER = "_host"  # no cell's id starts with _
 
@@ -74,6 +75,12 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+@functools.cache
+def _newest_version(kind: type[msgspec.Struct]) -> int:
+    """Each stored format has its own: the default of its `version`."""
+    return int(next(f.default for f in msgspec.structs.fields(kind) if f.name == "version"))
+
+
 def prepare_output(output: Path) -> None:
     try:
         if not (output / ".gitignore").exists():
@@ -87,10 +94,7 @@ def write_result(path: Path, result: Result) -> None:
 
 
 def encode(value: object) -> bytes:
-    def as_text(text: object) -> str:
-        return str(text)
-
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=as_text)) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(value, enc_hook=str)) + b"\n"
 
 
 def read_result(path: Path) -> Result | None:
@@ -99,13 +103,13 @@ def read_result(path: Path) -> Result | None:
         result = msgspec.json.decode(path.read_bytes(), type=Result)
     except (OSError, msgspec.DecodeError):
         return None
-    return result if result.version <= FORMAT_VERSION else None
+    return result if result.version <= _newest_version(Result) else None
 
 
 def read_stored(path: Path, kind: type[T], what: str) -> T:
     try:
         data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > FORMAT_VERSION:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) > _newest_version(kind):
             raise InputError(f"{path} has format version {version}", "Upgrade the toolkit.")
         return msgspec.json.decode(data, type=kind)
     except OSError as error:

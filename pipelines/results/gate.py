@@ -13,7 +13,7 @@ from pipelines.matrix.plan import RunId, describe
 from pipelines.results.coverage import Coverage, Lines, merge_lines
 from pipelines.results.files import RunFiles, read_result
 from pipelines.results.plans import PlannedRun, StoredPlan
-from pipelines.results.result import FORMAT_VERSION, Result, exit_status
+from pipelines.results.result import Result, exit_status
 from pipelines.support.text import count, listing
 
 _SEVERITY = ("passed", "skipped", "error", "failed")
@@ -22,7 +22,7 @@ _SEVERITY = ("passed", "skipped", "error", "failed")
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     """All that any view shows. Stored as results.json, it is also a later run's baseline."""
 
-    version: int = FORMAT_VERSION
+    version: int = 1
     project: str = ""
     commit: str | None = None
     tier: str = ""

@@ -12,7 +12,6 @@ from pipelines.matrix.choice import Choice
 from pipelines.matrix.matrix import Matrix
 from pipelines.matrix.plan import Plan, Run, RunId, describe, make_plan
 from pipelines.results.files import encode, read_stored
-from pipelines.results.result import FORMAT_VERSION
 from pipelines.support.files import write_whole
 
 PLAN_FILE = "_plan.json"
@@ -29,7 +28,7 @@ class PlannedRun(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class StoredPlan(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = FORMAT_VERSION
+    version: int = 1
     id: str
     """Each result names its plan, so one that an earlier command left counts for nothing."""
     tier: str

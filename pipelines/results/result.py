@@ -8,8 +8,6 @@ import msgspec
 from pipelines.errors import ExitStatus
 from pipelines.matrix.plan import RunId
 
-FORMAT_VERSION = 1
-
 Status = Literal["passed", "failed", "error", "skipped"]
 
 
@@ -34,7 +32,7 @@ class Cause(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = FORMAT_VERSION
+    version: int = 1
     job: str
     cell: str | None
     variant: str | None

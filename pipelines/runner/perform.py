@@ -21,11 +21,11 @@ from pipelines.matrix.plan import Run
 from pipelines.results.files import RunFiles
 from pipelines.results.result import Cause, Result
 from pipelines.runner.attempt import Attempt
-from pipelines.runner.build import run_build
-from pipelines.runner.command import TreeIsGone, run_command
+from pipelines.runner.caches.reuse import is_cacheable, key_of, restore
+from pipelines.runner.jobs.build import run_build
+from pipelines.runner.jobs.command import TreeIsGone, run_command
+from pipelines.runner.jobs.nox_job import run_nox
 from pipelines.runner.log import RunLog
-from pipelines.runner.nox_job import run_nox
-from pipelines.runner.reuse import is_cacheable, key_of, restore
 from pipelines.runner.session import Session
 from pipelines.support.progress import Activity
 from pipelines.support.stop import Stop
@@ -120,7 +120,7 @@ def _attempt(attempt: Attempt, build: Result | None, stop: Stop) -> Exception | 
 
 def _work_of(run: Run) -> Callable[[Attempt, Stop], None]:
     if run.job.spec.nodes:
-        from pipelines.runner.smoke import run_smoke
+        from pipelines.runner.jobs.smoke import run_smoke
 
         return run_smoke
     return run_build if run.is_build else run_nox if run.job.spec.nox else run_command

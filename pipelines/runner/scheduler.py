@@ -12,8 +12,8 @@ from pipelines.matrix.plan import Plan, Run
 from pipelines.results.files import RunFiles, read_result, write_result
 from pipelines.results.plans import stored_plan, write_plan
 from pipelines.results.result import Result
-from pipelines.runner.compile_cache import load_compile_cache, save_compile_cache
-from pipelines.runner.reuse import is_cacheable, key_of, restore
+from pipelines.runner.caches.compile_cache import load_compile_cache, save_compile_cache
+from pipelines.runner.caches.reuse import is_cacheable, key_of, restore
 from pipelines.runner.session import Session
 from pipelines.support.files import try_lock
 from pipelines.support.signals import ignoring_interrupts
@@ -39,7 +39,7 @@ def run_plan(
         if run.cell:
             session.place(run.cell).job(run.job.spec)
         if run.job.spec.nodes:
-            from pipelines.runner.launch import Launch
+            from pipelines.runner.jobs.launch import Launch
 
             Launch(session, run).check()
     if plan.runs:

@@ -23,13 +23,13 @@ from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, take_snapshot
 from pipelines.results.files import prepare_output
 from pipelines.results.result import Result, Status
-from pipelines.runner.image_memory import ImageMemory
+from pipelines.runner.caches.image_memory import ImageMemory
+from pipelines.runner.caches.result_cache import ResultCache
+from pipelines.runner.caches.tree_ledger import TreeLedger
 from pipelines.runner.options import RunOptions
 from pipelines.runner.place import Place
-from pipelines.runner.result_cache import ResultCache
 from pipelines.runner.systems import system_of
 from pipelines.runner.systems.base import System
-from pipelines.runner.tree_ledger import TreeLedger
 from pipelines.support.progress import Progress
 from pipelines.support.signals import ignoring_interrupts
 from pipelines.support.stop import Stop

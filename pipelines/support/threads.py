@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,6 +26,6 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 def side_by_side(work: Callable[[U], T], items: Iterable[U]) -> list[T]:
     """Waits for all, even when one fails, so that none is still working during clean-up."""
-    futures = [in_background(lambda item=item: work(item)) for item in items]  # type: ignore[misc]
+    futures = [in_background(partial(work, item)) for item in items]
     wait(futures)
     return [future.result() for future in futures]

@@ -56,5 +56,9 @@ def doctor(args: Args) -> int:
 def schema(args: Args) -> None:
     """Print the JSON Schema of matrix.yaml, for an editor."""
     from pipelines.config.schema import json_schema
+    from pipelines.matrix.axes import BUILT_IN, known_values
+    from pipelines.project.project import catalogue_of
 
-    print(json.dumps(json_schema(), indent=1))
+    catalogue = catalogue_of(Path.cwd())
+    values = {axis: known_values(axis, catalogue) for axis in BUILT_IN}
+    print(json.dumps(json_schema(values), indent=1))

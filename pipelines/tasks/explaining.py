@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from pipelines.errors import ExitStatus, InputError
+from pipelines.errors import ExitStatus, InputError, RunFailure
 from pipelines.tasks import flags
 from pipelines.tasks.command import Args, Flag, command
 
@@ -32,13 +32,9 @@ def report(args: Args) -> int:
     folder = Path(args.results) if args.results else project.output
     plan_file = Path(args.plan) if args.plan else folder / PLAN_FILE
     if not plan_file.exists():
-        print(
-            f"There is no plan at {shown(plan_file)}, so nothing is known to have run.",
-            file=sys.stderr,
-        )
-        if args.json:
-            print('{"error": "no plan"}')
-        return ExitStatus.FAILED if args.gate else ExitStatus.BAD_INPUT
+        cause = f"there is no plan at {shown(plan_file)}, so nothing is known to have run"
+        fix = "Run a job first, or name a plan with --plan."
+        raise RunFailure(cause, fix) if args.gate else InputError(cause, fix)
     baseline = None
     # A branch's first run has no baseline yet.
     if args.baseline and (Path(args.baseline).exists() or not args.github):

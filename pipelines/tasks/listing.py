@@ -39,7 +39,7 @@ def matrix(args: Args) -> None:
 
 def _explain(args: Args, project: "Project") -> None:
     from pipelines.matrix.choice import require_cell
-    from pipelines.report.cells import explanation, explanation_text
+    from pipelines.report.explanation import explanation, explanation_text
     from pipelines.report.style import Style
     from pipelines.runner.preview import commands_in
 

@@ -56,8 +56,8 @@ def run_jobs(args: Args, job: str | None) -> int:
     stream = sys.stderr if args.json else sys.stdout
     with display(stream, len(plan.runs)) as shown, open_session(project, options, shown) as session:
         if args.get("dry_run"):
-            from pipelines.report.cells import launches_text
-            from pipelines.runner.launch import describe_launches
+            from pipelines.report.launches import launches_text
+            from pipelines.runner.jobs.launch import describe_launches
 
             launches = describe_launches(session, plan)
             args.emit(lambda: {"launches": launches}, lambda: launches_text(launches))
@@ -132,10 +132,10 @@ def shell(args: Args) -> int:
     from pipelines.matrix.choice import Choice, require_cell
     from pipelines.matrix.plan import Plan, make_plan
     from pipelines.report.progress import display
-    from pipelines.runner.command import TreeIsGone
+    from pipelines.runner.jobs.command import TreeIsGone
+    from pipelines.runner.jobs.shell import open_shell, require_cell_run
     from pipelines.runner.scheduler import run_plan
     from pipelines.runner.session import open_session
-    from pipelines.runner.shell import open_shell, require_cell_run
 
     project = flags.project_of(args)
     options = flags.options_of(args, project)

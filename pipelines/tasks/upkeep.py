@@ -25,7 +25,7 @@ def images(args: Args) -> int:
     """Build the images of every job in the chosen cells."""
     from pipelines.report.progress import display
     from pipelines.report.style import Style
-    from pipelines.runner.publish import distinct_images, provide_images
+    from pipelines.runner.plan_images import distinct_images, provide_images
     from pipelines.runner.session import open_session
 
     project = flags.project_of(args)
@@ -75,7 +75,7 @@ def clean(args: Args) -> None:
     from pipelines.engines.docker.daemon import PrivateDaemon
     from pipelines.project.project import OUTPUT_FOLDER, find_file
     from pipelines.report.style import Style
-    from pipelines.runner.upkeep import holdings
+    from pipelines.runner.caches.upkeep import holdings
 
     def say(message: str) -> None:
         print(message, file=sys.stderr)

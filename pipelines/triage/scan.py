@@ -121,11 +121,8 @@ class _Scanner:
                 continue
             seen.add(lines[index])
             if found := self._match(lines[index], index, suspects[shape]):
-                self._best, self._line, self._number = (
-                    found,
-                    lines[index],
-                    self._lines_read + index + 1,
-                )
+                self._best, self._line = found, lines[index]
+                self._number = self._lines_read + index + 1
                 self._before = (self._tail + lines[max(0, index - _BEFORE) : index])[-_BEFORE:]
                 self._after = lines[index + 1 : index + 1 + _AFTER]
                 if not found.rank:

@@ -169,25 +169,28 @@ def test_nvcc_from_the_wheels_compiles_a_real_kernel(checkout):
 
 @pytest.fixture(scope="session")
 def installed(shared):
-    """The `pipelines` command of the last commit, in a clean environment outside the checkout."""
+    """A clean environment outside the checkout, with the wheel in it and installed from it."""
     venv = shared / "installed"
     with FileLock(shared / "installed.lock"):
         if not (venv / "bin/pipelines").exists():
             subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-            subprocess.run(
-                [venv / "bin/pip", "install", "-q", f"git+{ROOT.resolve().as_uri()}"], check=True
-            )
-    return venv / "bin/pipelines"
+            subprocess.run([venv / "bin/pip", "wheel", "-q", "--no-deps", "-w", venv, ROOT], check=True)  # fmt: skip
+            subprocess.run([venv / "bin/pip", "install", "-q", *venv.glob("*.whl")], check=True)
+    return venv
 
 
 @slow
 @pytest.mark.parametrize("name", ["libyaml", "json-c", "fribidi"])
 def test_outside_projects_go_from_init_to_a_release(checkout, debian, installed, name):
-    checkout.program = [installed]
+    checkout.program = [installed / "bin/pipelines"]
     shutil.copytree(debian(name, source=True), checkout.path, dirs_exist_ok=True, symlinks=True)
     checkout.commit()
     checkout.run("init")
+    (wheel,) = installed.glob("*.whl")
+    assert f"install: ci/{wheel.name}" in checkout.run("workflows", status=2).err
     checkout.replace("matrix.yaml", "# install:", "install:")
+    assert "only the example" in checkout.run("workflows", status=2).err
+    checkout.replace("matrix.yaml", "git+URL@COMMIT", f"ci/{wheel.name}")
     checkout.run("workflows")
     checkout.commit("feat: CI")
     assert checkout.json("release", "--dry-run").json["version"]

@@ -1,5 +1,6 @@
 """A cached or incremental build must give what a clean one gives."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import MAIN, Checkout, unavailable, wait_until
+from tests.support import MAIN, PROJECTS, Checkout, unavailable, wait_until
 
 MATRIX = "axes: {compiler: [gcc]}\nsettings: {cflags: -DFLAG=%d, env: {NOTE: %d}}\n"
 PROGRAM = MAIN.replace("return 0", 'printf("%d %d\\n", FLAG, SETTING); return 0')
@@ -19,6 +20,16 @@ DEFINES = {
 }  # fmt: skip
 
 
+# So that the program is linked by libtool, from a library.
+LIBTOOL = {
+    "configure.ac": PROJECTS["autotools"]["configure.ac"].replace("AC_ARG", "LT_INIT\nAC_ARG"),
+    "Makefile.am": (
+        "noinst_LTLIBRARIES = libmain.la\nlibmain_la_SOURCES = main.c\nbin_PROGRAMS = hello\n"
+        "hello_SOURCES =\nhello_LDADD = libmain.la\nAM_CPPFLAGS = -I$(srcdir)/include\n"
+    ),
+}
+
+
 class Changes:
     """Each public method is one thing that people do to a checkout."""
 
@@ -26,6 +37,7 @@ class Changes:
         self.checkout, self.system, self.random = checkout, system, random.Random(seed)
         self.path = checkout.path
         checkout.hello(MATRIX % (0, 0), system).write({"main.c": PROGRAM, "setting.h": "0"})
+        checkout.write(LIBTOOL if system == "autotools" else {})
         self._description = checkout.read(DEFINES[system][0])
         self.edit_the_build_description()
         self._commits = [checkout.commit()]
@@ -93,6 +105,19 @@ class Changes:
                 os.truncate(path, path.stat().st_size // 2)
         shutil.rmtree(self.path / ".pipelines/gcc/install", ignore_errors=True)
 
+    def build_on_a_full_disk(self):
+        self.edit_a_source()
+        results = Path(self.checkout.env["PIPELINES_CACHE"], "results")
+        with small_disk(self.random.choice([results, self.path / ".pipelines"])):
+            self.checkout.run("build", status=None)
+
+    def build_another_checkout_with_this_cache(self):
+        other = Checkout(self.path.with_name(f"other{self.random.random()}"), "")
+        other.env = self.checkout.env
+        copy_sources(self.checkout, other)
+        other.write({"include/value.h": "#define VALUE 99\n"}).run("build", status=None)
+        self.edit_a_source()
+
     def _start_a_build(self):
         self.checkout.write({"main.c": f"{PROGRAM}// {self.random.random()}\n"})
         (self.path / ".pipelines/gcc/build.log").unlink(missing_ok=True)
@@ -111,20 +136,36 @@ class Changes:
         process.communicate()
 
 
+@contextlib.contextmanager
+def small_disk(folder):
+    folder.mkdir(exist_ok=True)
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24k", "none", folder]).returncode:
+        unavailable("cannot mount a small file system")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", folder], check=True)
+
+
+def copy_sources(checkout, other):
+    ignore = shutil.ignore_patterns(".pipelines")
+    shutil.copytree(checkout.path, other.path, symlinks=True, dirs_exist_ok=True, ignore=ignore)
+
+
 def behaviour(checkout, *flags):
     status = checkout.json("build", *flags, status=None).result()["status"]
-    return status, checkout.installed_output() if status == "passed" else (
-        checkout.path / ".pipelines/gcc/install"
-    ).exists()
+    if status == "passed":
+        return status, checkout.installed_output()
+    return status, (checkout.path / ".pipelines/gcc/install").exists()
 
 
 @pytest.mark.parametrize(
     ("system", "seed", "steps"),
     [
         ("cmake", 1, 7),
-        pytest.param("cmake", 2, 26, marks=pytest.mark.slow),
-        pytest.param("autotools", 3, 13, marks=pytest.mark.slow),
-        pytest.param("make", 4, 13, marks=pytest.mark.slow),
+        pytest.param("cmake", 2, 30, marks=pytest.mark.slow),
+        pytest.param("autotools", 3, 15, marks=pytest.mark.slow),
+        pytest.param("make", 4, 15, marks=pytest.mark.slow),
     ],
 )
 def test_any_sequence_of_changes_builds_as_a_clean_checkout_does(
@@ -138,13 +179,7 @@ def test_any_sequence_of_changes_builds_as_a_clean_checkout_does(
     for number, name in enumerate(sequence[:steps]):
         getattr(changes, name)()
         clean = Checkout(tmp_path / f"clean{number}", tmp_path / f"cache{number}")
-        shutil.copytree(
-            checkout.path,
-            clean.path,
-            symlinks=True,
-            dirs_exist_ok=True,
-            ignore=shutil.ignore_patterns(".pipelines"),
-        )
+        copy_sources(checkout, clean)
         expected = behaviour(clean)
         clean.run("clean", "--caches")
         assert behaviour(checkout) == expected, sequence[: number + 1]
@@ -257,14 +292,8 @@ def test_caches_keep_to_their_size_and_clean_frees_them(checkout, tmp_path):
 
 
 def test_a_full_disk_is_an_error_and_poisons_nothing(checkout):
-    output = checkout.hello().path / ".pipelines"
-    output.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24k", "none", output]).returncode:
-        unavailable("cannot mount a small file system")
-    try:
+    with small_disk(checkout.hello().path / ".pipelines"):
         assert checkout.json("build", status=3).result()["reason"] == "the disk is full"
-    finally:
-        subprocess.run(["umount", output], check=True)
     assert not checkout.json("build").result()["cached"]
     assert checkout.installed_output() == "c 1"
 

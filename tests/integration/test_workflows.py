@@ -2,17 +2,14 @@
 
 import json
 import os
-import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from pipelines.engines.docker.images import Images
 from pipelines.github.pins import PINS
-from tests.support import ROOT, Checkout, require_program, unavailable, wait_until
+from tests.support import ROOT, Checkout, require_program, unavailable
 
 AWKWARD = """
 axes: {arch: [amd64, arm64], "my $(axis)": ["it's ${{ x }}", "on"]}
@@ -227,62 +224,3 @@ def test_the_compile_cache_travels_as_a_file(checkout, tmp_path):
         )
         checkout.run("clean", "--caches")
     assert counts == [{"hits": 0, "misses": 1}, {"hits": 1, "misses": 0}]
-
-
-@pytest.fixture
-def registry(debian, tmp_path):
-    """Starts Debian's docker-registry on loopback, and gives its address."""
-    program = debian("docker-registry") / "usr/bin/docker-registry"
-    started = []
-
-    def start(*, read_only=False):
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
-        storage = {
-            "filesystem": {"rootdirectory": str(tmp_path / "registry")},
-            "maintenance": {"readonly": {"enabled": read_only}},
-        }
-        (tmp_path / f"{port}.yml").write_text(
-            json.dumps({"version": 0.1, "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
-        )
-        started.append(
-            subprocess.Popen(
-                [program, "serve", tmp_path / f"{port}.yml"],
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-        )
-
-        def listens():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        wait_until(listens)
-        return f"127.0.0.1:{port}/team/ci"
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
-    shutil.rmtree(tmp_path / "registry", ignore_errors=True)
-
-
-def test_images_are_pushed_pulled_when_present_and_built_when_not(
-    checkout, registry, api, client, tmp_path
-):
-    checkout.hello(f"settings: {{setup: date +%N >/made-{os.getpid()}}}").run("images")
-    checkout.env["PIPELINES_NO_PULL"] = ""
-    assert (
-        "cannot push"
-        in checkout.run("images", "--push", "--registry", registry(read_only=True), status=3).err
-    )
-    address = registry()
-    (pushed,) = checkout.json("images", "--push", "--registry", address).json["images"]
-    api.remove_image(pushed["id"], force=True)
-    assert Images(client).find(pushed["name"]) is None
-    outcome = checkout.json("build", "--registry", address)
-    assert "Pulled the image" in outcome.err
-    assert outcome.result()["image"] == pushed["id"]
-    checkout.replace("matrix.yaml", "/made", "/edited")
-    assert checkout.json("build", "--registry", address).result()["image"] != pushed["id"]

@@ -8,7 +8,7 @@ import yaml
 
 from pipelines.adoption.starter import first_matrix
 from pipelines.adoption.survey import survey
-from pipelines.config.model import Config, Job, Settings
+from pipelines.config.meanings import with_current_tables
 from pipelines.config.schema import json_schema
 from pipelines.tasks import namespace
 from tests.support import PROJECTS, ROOT, SOURCES, matrix_of
@@ -85,9 +85,36 @@ def test_the_schema_refuses_mistakes(wrong):
         jsonschema.validate(wrong, json_schema())
 
 
+def test_the_schema_explains_keys_and_offers_values_without_refusing_others(checkout):
+    checkout.write({"images/catalogue.yaml": "distros: {ours: {image: ours, family: apt}}"})
+    schema = checkout.run("schema").json
+    jsonschema.Draft7Validator.check_schema(schema)
+    job = schema["definitions"]["Job"]["properties"]
+    assert job["timeout"]["description"] == "The limit on each run. Default: 1h."
+    assert job["nodes"]["description"] == "How many nodes it runs on."
+    offered = schema["properties"]["axes"]["properties"]["distro"]["anyOf"][0]["items"]["enum"]
+    assert {"debian-13", "ours"} <= set(offered)
+    jsonschema.validate({"axes": {"distro": ["trixie"], "cuda": {"12.4": {"nvcc": True}}}}, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"axes": {"cuda": {"12.4": {"nvc": True}}}}, schema)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_has_the_models_keys_and_no_dead_link(page):
+    text = page.read_text()
+    assert with_current_tables(text) == text, "run ./invoke manual"
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
 def test_the_manual_names_every_key_task_and_flag():
     manual = "\n".join(page.read_text() for page in PAGES)
-    keys = [key for model in (Config, Settings, Job) for key in model.__struct_encode_fields__]
+    keys = [key for each in json_schema()["definitions"].values() for key in each["properties"]]
+    keys += json_schema()["properties"]
     flags = [
         f"--{a.names[0]}"
         for task in namespace.tasks.values()

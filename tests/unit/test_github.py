@@ -63,7 +63,7 @@ def test_pins_and_template_blocks_can_be_overridden(checkout):
 
 
 def test_the_workflow_installs_the_toolkit_from_where_the_user_did(checkout):
-    assert "github: {install:" in checkout.hello().run("workflows", status=2).err
+    assert "install: ci/" in checkout.hello().run("workflows", status=2).err
     record = {"url": "https://me:secret@example.org/a.git", "vcs_info": {"commit_id": "c" * 40}}
     info = "site/native_plugin_pipelines-1.dist-info"
     checkout.write(

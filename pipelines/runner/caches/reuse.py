@@ -7,7 +7,7 @@ from pipelines.config.merge import plain
 from pipelines.matrix.plan import Run
 from pipelines.results.files import RunFiles
 from pipelines.results.result import Result
-from pipelines.runner.keys import run_key
+from pipelines.runner.caches.keys import run_key
 from pipelines.runner.session import Session
 
 
@@ -15,7 +15,7 @@ def key_of(session: Session, run: Run, image: str | None, keys: Mapping[Run, str
     place = session.place(run.cell) if run.cell else None
     others: list[object] = [keys[need] for need in run.needs]
     if cluster := session.cluster_of(run):
-        from pipelines.runner.launch import Launch
+        from pipelines.runner.jobs.launch import Launch
 
         others += [plain(cluster), repr(Launch(session, run).platform)]
     return run_key(run, place, session.snapshot, image, others)

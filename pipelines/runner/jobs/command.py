@@ -8,14 +8,14 @@ from pathlib import Path
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
 from pipelines.results.files import RunFiles
-from pipelines.runner import coverage
 from pipelines.runner.attempt import Attempt
-from pipelines.runner.build import require_no_image
-from pipelines.runner.facts import Facts, gather_facts, require_claims
+from pipelines.runner.caches.trees import read_tree
+from pipelines.runner.claims.facts import Facts, gather_facts, require_claims
+from pipelines.runner.jobs import coverage
+from pipelines.runner.jobs.build import require_no_image
+from pipelines.runner.jobs.test_counts import TestCounter
 from pipelines.runner.log import Expectations
 from pipelines.runner.scripts import script
-from pipelines.runner.test_counts import TestCounter
-from pipelines.runner.trees import read_tree
 from pipelines.support.archives import new_archive
 from pipelines.support.processes import describe_exit
 from pipelines.support.shell import assignments

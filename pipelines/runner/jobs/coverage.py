@@ -31,16 +31,8 @@ def measure(attempt: Attempt, workspace: Workspace, stop: Stop, before: str = ":
     """What the counts now in the build folder say of the project's own files."""
     place, project = attempt.place, attempt.session.project
     root = "build" if place.system.builds_in_copy else "src"
-    gcovr = [
-        "gcovr",
-        "--root",
-        root,
-        "--gcov-executable",
-        gcov_of(place),
-        "--xml",
-        "-o",
-        "gcovr.xml",
-    ]
+    gcovr = ["gcovr", "--root", root, "--gcov-executable", gcov_of(place)]
+    gcovr += ["--xml", "-o", "gcovr.xml"]
     script = f"set -e; {before}\n{_FORGET_PROBES}\n{shlex.join(gcovr)} -- build >&2; cat gcovr.xml"
     path = attempt.files.scratch
     try:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pipelines.runner.facts import Facts, compiler_in, false_claim
+from pipelines.runner.claims.facts import Facts, compiler_in, false_claim
 from pipelines.runner.place import MARK, Place
 
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")

@@ -16,11 +16,11 @@ from pipelines.cluster.slurm import SlurmNodes, slurm_nodes
 from pipelines.cluster.ssh import ssh_nodes
 from pipelines.errors import CannotHonour, MachineError, PipelinesError, RunFailure
 from pipelines.results.files import RunFiles
-from pipelines.runner import coverage
 from pipelines.runner.attempt import Attempt
-from pipelines.runner.command import inherited_artifacts, prepared, require_expected
-from pipelines.runner.facts import is_distro
-from pipelines.runner.launch import Launch
+from pipelines.runner.claims.facts import is_distro
+from pipelines.runner.jobs import coverage
+from pipelines.runner.jobs.command import inherited_artifacts, prepared, require_expected
+from pipelines.runner.jobs.launch import Launch
 from pipelines.runner.log import Expectations
 from pipelines.support.archives import new_archive
 from pipelines.support.processes import describe_exit

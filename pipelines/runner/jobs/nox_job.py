@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pipelines.errors import RunFailure
 from pipelines.project.project import matching_paths
-from pipelines.runner import coverage
 from pipelines.runner.attempt import Attempt, no_artifact
-from pipelines.runner.command import require_expected
+from pipelines.runner.jobs import coverage
+from pipelines.runner.jobs.command import require_expected
 from pipelines.runner.log import Expectations
 from pipelines.support import processes
 from pipelines.support.stop import Stop

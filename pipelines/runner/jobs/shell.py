@@ -7,7 +7,7 @@ from pipelines.errors import InputError
 from pipelines.matrix.plan import Plan, Run
 from pipelines.results.files import RunFiles
 from pipelines.runner.attempt import Attempt
-from pipelines.runner.command import prepared, working_folder
+from pipelines.runner.jobs.command import prepared, working_folder
 from pipelines.runner.log import RunLog
 from pipelines.runner.session import Session
 from pipelines.support.progress import Activity

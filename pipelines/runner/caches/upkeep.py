@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ def holdings(
     for name, what in {**folders, "wheels": "CUDA wheels"}.items():
         folder = options.cache / name
         flag = "caches" if name in folders else "images"
-        yield Holding(flag, what, disk_use(folder), lambda path=folder: remove(path))  # type: ignore[misc]
+        yield Holding(flag, what, disk_use(folder), partial(remove, folder))
     daemon = PrivateDaemon()
     if not options.on_host and (
         configured_engine() or daemon.answers() or (start_daemon and daemon.has_data)
@@ -64,7 +65,7 @@ def _in_docker(engine: "DockerEngine", options: RunOptions) -> Iterator[Holding]
 
     for (flag, what), those in kinds.items():
         total = sum(volume["Size"] for volume in those)
-        yield Holding(flag, what, total, lambda those=those: remove_volumes(those))  # type: ignore[misc]
+        yield Holding(flag, what, total, partial(remove_volumes, those))
     images = Images(engine.client)
     yield Holding("images", "images", images.size_of_ours(), images.remove_ours)
 

@@ -11,12 +11,19 @@ from pipelines.config.merge import plain
 from pipelines.engines.base import Workspace
 from pipelines.errors import CannotHonour, RunFailure
 from pipelines.runner.attempt import Attempt, read_text
-from pipelines.runner.facts import Facts, false_claim, gather_facts, require_claims
-from pipelines.runner.keys import build_setup
-from pipelines.runner.objects import parse_binaries, require_honest_binaries
+from pipelines.runner.caches.keys import build_setup
+from pipelines.runner.caches.trees import (
+    Tree,
+    TreeRecord,
+    Update,
+    plan_update,
+    portable_name,
+    read_tree,
+)
+from pipelines.runner.claims.facts import Facts, false_claim, gather_facts, require_claims
+from pipelines.runner.claims.objects import parse_binaries, require_honest_binaries
 from pipelines.runner.place import Place
 from pipelines.runner.scripts import script
-from pipelines.runner.trees import Tree, TreeRecord, Update, plan_update, portable_name, read_tree
 from pipelines.support.archives import new_archive
 from pipelines.support.shell import assignments
 from pipelines.support.stop import Stop
@@ -100,6 +107,7 @@ def _send(attempt: Attempt, workspace: Workspace, update: Update, record: TreeRe
         "mode": update.mode,
         "bootstrap_key": digest(plain([*inputs, settings.setup]))[:24] * shareable,
         "in_copy": "1" * system.builds_in_copy,
+        "remember_links": "1" * (not place.on_host),
         "options": settings.configure,
         "make_options": place.make_options,
         "unrecognised": system.unrecognised,
@@ -108,7 +116,8 @@ def _send(attempt: Attempt, workspace: Workspace, update: Update, record: TreeRe
         "artifacts": attempt.spec.artifacts,
     }
     with new_archive() as archive:
-        program = script("common") + place.environment() + assignments(variables) + script("build")
+        build = "".join(map(script, ("bootstrap", "objects", "build")))
+        program = script("common") + place.environment() + assignments(variables) + build
         archive.add_text(f"{incoming}/run.sh", program)
         archive.add_text(f"{incoming}/tree.json", msgspec.json.encode(record))
         archive.add_text(f"{incoming}/compiled", "\0".join(session.snapshot.compiled))

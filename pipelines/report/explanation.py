@@ -1,0 +1,94 @@
+"""One cell in full: its tiers, toolchain and commands, and where each setting came from."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from pipelines.config.merge import plain, set_values
+from pipelines.config.model import Settings
+from pipelines.config.problems import position_of
+from pipelines.matrix.cells import Cell
+from pipelines.matrix.choice import tiers_with
+from pipelines.matrix.matrix import Matrix
+from pipelines.report.style import Style
+from pipelines.support.text import duration, size
+
+
+def explanation(matrix: Matrix, cell: Cell, commands: dict[str, str]) -> dict[str, Any]:
+    standing = {}
+    for tier in tiers_with(matrix, cell):
+        reasons = (d.reason for d in matrix.tiers.resolve(tier).dropped if d.cell is cell)
+        standing[tier] = next(reasons, None)
+    tools = cell.toolchain
+    compiler = tools.compiler
+    return {
+        "id": cell.id,
+        "axes": cell.values,
+        "dropped": cell.drop_reason,
+        "tiers": standing,
+        "toolchain": {
+            "base": cell.settings.dockerfile
+            or cell.settings.image
+            or (tools.distro and tools.distro.image),
+            "cc": compiler and compiler.cc,
+            "cxx": compiler and compiler.cxx,
+            "cuda-home": tools.cuda_home or None,
+        },
+        "settings": list(_settings(cell)),
+        "commands": commands,
+    }
+
+
+def _settings(cell: Cell) -> Iterator[dict[str, Any]]:
+    found = [
+        (origin, key, value, position_of(raw[0] if isinstance(raw, tuple) else raw))
+        for origin, layer in cell.layers()
+        for (key, value), (_, raw) in zip(
+            set_values(cell.render(layer)), set_values(layer), strict=True
+        )
+        if key.partition(".")[0] in Settings.__struct_encode_fields__
+    ]
+    last = {key: index for index, (_, key, _, _) in enumerate(found)}
+    for index, (origin, key, value, at) in enumerate(found):
+        appends = isinstance(value, tuple) and key != "runs-on"
+        yield {
+            "key": key,
+            "value": plain(value),
+            "from": f"{origin} ({at})" if at else origin,
+            "replaced": not appends and last[key] != index,
+        }
+
+
+def explanation_text(found: dict[str, Any], style: Style) -> str:
+    lines = [style.bold(found["id"]), *(f"  {a}: {v}" for a, v in found["axes"].items())]
+    if found["dropped"]:
+        return "\n".join([*lines, "", f"Dropped: {found['dropped']}"])
+    sections = {
+        "Tiers": [[t, f"dropped by {r}" if r else "runs"] for t, r in found["tiers"].items()],
+        "Toolchain": [[name, value] for name, value in found["toolchain"].items() if value],
+        "Settings": [
+            [
+                s["key"],
+                _shown(s["key"], s["value"]),
+                style.dim(s["from"] + ", replaced" * s["replaced"]),
+            ]
+            for s in found["settings"]
+        ],
+        "Commands": [
+            ["" if number else name, line]
+            for name, command in found["commands"].items()
+            for number, line in enumerate(command.splitlines())
+        ],
+    }
+    for title, rows in sections.items():
+        if rows:
+            lines += ["", style.bold(title), *(f"  {line}" for line in style.table((), rows))]
+    return "\n".join(lines)
+
+
+def _shown(key: str, value: Any) -> str:
+    if key in ("timeout", "memory"):
+        return duration(value) if key == "timeout" else size(value)
+    if isinstance(value, list | tuple):
+        return shlex.join(value).replace("\n", "\\n")
+    return str(value).lower() if isinstance(value, bool) else str(value).strip().replace("\n", "; ")

@@ -1,0 +1,100 @@
+"""Images on their way to and from a real registry."""
+
+import io
+import json
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from pipelines.engines.docker.images import Images
+from pipelines.support.stop import Stop
+from tests.support import wait_until
+
+
+@pytest.fixture
+def registry(debian, tmp_path):
+    """Starts Debian's docker-registry on loopback, and gives its address."""
+    program = debian("docker-registry") / "usr/bin/docker-registry"
+    started = []
+
+    def start(*, read_only=False):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        storage = {
+            "filesystem": {"rootdirectory": str(tmp_path / "registry")},
+            "maintenance": {"readonly": {"enabled": read_only}},
+        }
+        (tmp_path / f"{port}.yml").write_text(
+            json.dumps({"version": 0.1, "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
+        )
+        started.append(
+            subprocess.Popen(
+                [program, "serve", tmp_path / f"{port}.yml"],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+        )
+
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_until(listens)
+        return f"127.0.0.1:{port}/team/ci"
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+    shutil.rmtree(tmp_path / "registry", ignore_errors=True)
+
+
+def test_images_are_pushed_pulled_when_present_and_built_when_not(
+    checkout, registry, api, client, tmp_path
+):
+    checkout.hello(f"settings: {{setup: date +%N >/made-{os.getpid()}}}").run("images")
+    checkout.env["PIPELINES_NO_PULL"] = ""
+    assert (
+        "cannot push"
+        in checkout.run("images", "--push", "--registry", registry(read_only=True), status=3).err
+    )
+    address = registry()
+    (pushed,) = checkout.json("images", "--push", "--registry", address).json["images"]
+    api.remove_image(pushed["id"], force=True)
+    assert Images(client).find(pushed["name"]) is None
+    outcome = checkout.json("build", "--registry", address)
+    assert "Pulled the image" in outcome.err
+    assert outcome.result()["image"] == pushed["id"]
+    checkout.replace("matrix.yaml", "/made", "/edited")
+    assert checkout.json("build", "--registry", address).result()["image"] != pushed["id"]
+
+
+@pytest.mark.slow
+def test_a_base_is_pulled_and_a_refresh_brings_in_its_updates(checkout, registry, client):
+    (ours,) = checkout.hello().json("images").json["images"]
+    images, base = Images(client), f"{registry()}:base"
+
+    def publish(release):
+        dockerfile = f"FROM {ours['id']}\nRUN echo release {release} of {base} >/etc/ours\n"
+        with client.api() as api:
+            list(api.build(fileobj=io.BytesIO(dockerfile.encode()), tag=base, rm=True))
+            images.push(images.find(base), base, Stop(), None)
+            api.remove_image(base)
+
+    def shown():
+        cached = checkout.json("run", "show").result("show")["cached"]
+        return cached, checkout.log("default", "show").partition(" of ")[0][-9:]
+
+    publish(1)
+    checkout.matrix(f"settings: {{image: '{base}'}}\njobs: {{show: {{run: cat /etc/ours}}}}")
+    assert "pulling is turned off" in checkout.json("build", status=3).result()["reason"]
+    checkout.env["PIPELINES_NO_PULL"] = ""
+    assert shown() == (False, "release 1")
+    publish(2)
+    assert shown() == (True, "release 1")
+    checkout.run("images", "--refresh")
+    assert shown() == (False, "release 2")

@@ -1,0 +1,82 @@
+# The toolkit is its own first user: this file builds and tests the plugin in examples/plugin/.
+version: 1
+
+project:
+  name: nccl-net-example
+  source: examples/plugin
+
+settings:
+  packages: [libfabric, openmpi]
+  configure: [--enable-werror]
+
+axes:
+  distro: [debian-13, debian-12]
+  compiler: [gcc, clang-18]
+  language: [c, c++]
+  cuda: [none, 12.6, 13.0]
+  mode:
+    release:
+    debug: {configure: [--enable-debug]}
+
+overrides:
+  - when: {cuda: "!none"}
+    configure: ["--with-cuda={{ cuda_home }}"]
+
+exclude:
+  - when: {cuda: "<13", mode: debug}
+    reason: we ship no debug build for CUDA 12
+
+tiers:
+  full:
+    cells:
+      - {distro: "*", compiler: "*", language: "*", cuda: "*"}
+  pr: {extends: full, reduce: pairwise}
+  nightly:
+    extends: full
+    cells:
+      - {compiler: "*", cuda: "*", mode: debug}
+
+jobs:
+  lint:
+    needs: []
+    when: {distro: debian-13}
+    once: true
+    packages: [clang-format-18]
+    run: clang-format-18 --dry-run -Werror src/*.[ch] tests/*.[ch]
+  unit:
+  integration:
+    run: tests/transfer --loopback --cuda {{ cuda }}
+  distcheck: {run: make distcheck, once: true, tiers: [nightly]}
+  smoke:
+    nodes: 2
+    ranks-per-node: 2
+    timeout: 2m
+    run: bin/ring
+    expect: [ring ok]
+    variants:
+      default:
+        expect: ["endpoints: shared"]
+      endpoint-per-comm:
+        env: {EXAMPLE_ENDPOINT_PER_COMM: 1}
+        expect: ["endpoints: per-communicator"]
+  toolkit:
+    paths: ["**.py", "pipelines/**", "images/**", pyproject.toml, requirements.lock]
+    variants:
+      lint: {nox: lint}
+      unit: {nox: unit}
+      # A hosted runner has an engine of its own and no act, so some of these must skip there.
+      integration: {nox: integration, tiers: [nightly], env: {CI: ""}}
+
+paths-ignore: ["**.md", "docs/**"]
+
+github:
+  branches: [main]
+  tiers: {pull-request: pr, push: full, schedule: nightly}
+  schedule: "17 3 * * *"
+  install: -r requirements.lock -e .
+
+release:
+  version-file: VERSION
+  tag: "v{{ version }}"
+  changelog: examples/plugin/CHANGELOG.md
+  tier: full
