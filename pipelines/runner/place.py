@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -136,7 +137,11 @@ class Place:
             )
             text = f"#!/usr/bin/env bash\n{header}{script('compiler')}"
             archive.add_text(f"{folder}/{self._wrapper(role)}", text, 0o755)
-        header = assignments({"pipelines_root": self.folders.root})
+        root = self.folders.root
+        # Every bash of a build reads this line, so it must change nothing there, not even $_.
+        libtool, relink = shlex.quote(f"{root}/build/libtool"), shlex.quote(f"{root}/bin/relink.sh")
+        archive.add_text(f"{folder}/bin/bash-env", f"[[ ! $0 -ef {libtool} ]] || . {relink}\n")
+        header = assignments({"pipelines_root": root})
         archive.add_text(f"{folder}/bin/relink.sh", header + script("relink"))
         for name, source in (("c-source.h", "c"), ("cxx-source.h", "c++")):
             archive.add_text(f"{folder}/bin/{name}", _MARK_HEADER.format(mark=MARK, source=source))

@@ -163,16 +163,15 @@ class _Scheduler:
         for run in list(self._pending):
             if len(self._running) >= options.cores + options.spare_builds:
                 return
-            if len(self._running) >= options.cores and not all(
-                each.is_build for each in (run, *self._running)
-            ):
-                continue
             if not all(need in self.results for need in run.needs):
                 continue
             unmet = [need for need in run.needs if self.results[need].status != "passed"]
             image = self._images[run]
             if self._files[run].lock in busy or not (unmet or image is None or image.done()):
                 continue
+            only_builds = all(each.is_build for each in (run, *self._running))
+            if len(self._running) >= options.cores and not only_builds:
+                return  # a spare build from further back would keep this run waiting
             if not self._lock(run):
                 continue
             self._pending.remove(run)

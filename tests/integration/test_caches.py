@@ -310,3 +310,45 @@ def test_a_configure_that_ran_out_of_memory_is_not_built_upon(checkout):
     checkout.hello(f"settings: {{memory: 64m, steps: {{configure: '{hog}'}}}}")
     for _ in range(2):
         assert checkout.json("build", status=1).result()["cause"]["category"] == "oom"
+
+
+# Each builds hello from a library and a generated header, and declares neither as a dependency.
+UNDECLARED = {
+    "autotools": {
+        "Makefile.am": (
+            "noinst_LIBRARIES = libpart.a\nlibpart_a_SOURCES = part.c\nbin_PROGRAMS = hello\n"
+            "hello_SOURCES = main.c other.c\nhello_LDADD = -L. -lpart\n"
+            "BUILT_SOURCES = libpart.a made.h\n"
+            "made.h:\n\tsed -n '1s|//|#define MADE |p' $(srcdir)/part.c >$@\n"
+        ),
+        "configure.ac": PROJECTS["autotools"]["configure.ac"].replace("AC_ARG", "AC_PROG_RANLIB\nAC_ARG"),
+    },
+    "cmake": {
+        "CMakeLists.txt": (
+            "cmake_minimum_required(VERSION 3.16)\nproject(hello C)\nadd_library(part part.c)\n"
+            'add_custom_command(OUTPUT made.h VERBATIM COMMAND sed -n "1s|//|#define MADE |w made.h" ${CMAKE_SOURCE_DIR}/part.c)\n'
+            "add_executable(hello main.c other.c made.h)\nadd_dependencies(hello part)\n"
+            "target_include_directories(hello PRIVATE ${CMAKE_BINARY_DIR})\n"
+            "target_link_libraries(hello -L. -lpart)\ninstall(TARGETS hello)\n"
+        )
+    },
+    "meson": {
+        "meson.build": (
+            "project('hello', 'c')\npart = static_library('part', 'part.c')\n"
+            "made = custom_target(output: 'made.h', capture: true, command: ['sed', '-n', '1s|//|#define MADE |p', meson.current_source_dir() / 'part.c'])\n"
+            "executable('hello', 'main.c', 'other.c', made, link_with: part, install: true)\n"
+        )
+    },
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("system", UNDECLARED)
+def test_objects_are_kept_and_all_else_is_made_again(checkout, system):
+    main = '#include <stdio.h>\n#include "made.h"\nint part(void);\nint main(void) { printf("%d %d", part(), MADE); }\n'
+    checkout.hello(system=system).write(UNDECLARED[system] | {"main.c": main, "other.c": "int n;"})
+    for n in (1, 2, 3):
+        checkout.write({"part.c": f"//{n}\nint part(void) {{ return {n}; }}\n"})
+        compiles = checkout.json("build").result()["compiles"]
+        assert checkout.installed_output() == f"{n} {n}"
+        assert sum(compiles.values()) == (3 if n == 1 else 2)
+    assert "# incremental" in checkout.log()

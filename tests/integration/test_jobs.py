@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import pytest
@@ -157,3 +158,11 @@ def test_a_job_that_runs_once_serves_every_cell_and_no_cell_excuses_it(checkout)
     """)
     checkout.run("run", "use", "--matrix")
     checkout.run("lint", "--matrix", status=1)
+
+
+def test_a_job_does_not_wait_for_the_last_build_to_start(checkout):
+    values = ", ".join(f"v{n}: {{configure: EXTRA=-DN={n}}}" for n in range(6))
+    checkout.hello(f"axes: {{n: {{{values}}}}}\njobs: {{unit: }}")
+    checkout.program = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *checkout.program]
+    results = sorted(checkout.json("ci", "--matrix").results, key=lambda each: each["started"])
+    assert "unit" in [each["job"] for each in results[:5]]

@@ -22,9 +22,12 @@ LDADD = libvalue.la
 tools_shared_SOURCES = main.c
 static_SOURCES = main.c
 static_LDFLAGS = -static
+tools_shared_LDFLAGS = -Wl,-Map,tools/.libs/shared.map
 cxx_SOURCES = other.cc
 symbols_SOURCES = main.c
 symbols_LDFLAGS = -export-dynamic -dlopen self -static
+all-local:
+\tinstall $(srcdir)/run-or-sourced . && ./run-or-sourced
 """
 MAIN = '#include <stdio.h>\nint value(void);\nint main(void) { printf("%d\\n", value()); }\n'
 MATRIX = """\
@@ -46,6 +49,7 @@ def library(value, needs=""):
 @pytest.fixture
 def project(checkout):
     files = {"configure.ac": CONFIGURE, "Makefile.am": MAKEFILE, "main.c": MAIN}
+    files["run-or-sourced"] = '#!/bin/bash\n[[ $_ == "$0" ]]\n'
     other = MAIN.replace("int value", 'extern "C" int value')
     return checkout.write(files | {"other.cc": other} | library(1)).matrix(MATRIX)
 
@@ -80,7 +84,7 @@ def test_programs_are_relinked_without_libtool_and_are_the_same_to_the_byte(proj
     # Linked as before, the static program would lack the library that it now needs.
     project.write(library("({ volatile double x = 9; __builtin_cbrt(x * 3) + .5; })", "-lm"))
     assert "3\n3\n3\n3\n" in shown(project)
-    assert (project.log().startswith("# fresh"), AGAIN in project.log()) == (False, False)
+    assert ("# fresh" in project.log(), AGAIN in project.log()) == (False, False)
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 """Kept build trees: what one holds, and how much of it can be trusted for the next build.
 
 make and ninja only know the dependencies that a project declares, and after a failure a recipe
-may have left half a file. So an old build folder is used only after a build that passed, and only
-for edits to C and C++ files, whose dependencies the compiler itself reports.
+may have left half a file. So of an old build folder only the objects are used, only after a build
+that passed, and only for edits to C and C++ files, whose dependencies the compiler itself reports.
 """
 
 import os
@@ -17,7 +17,7 @@ from pipelines.project.snapshot import Snapshot
 from pipelines.support.archives import read_files
 from pipelines.support.stop import Stop
 
-Mode = Literal["fresh", "recompile", "incremental"]
+Mode = Literal["fresh", "recompile", "incremental", "idle"]
 
 _STATE_FILES = "tree.json reusable complete configure-reads build-reads"
 
@@ -89,7 +89,10 @@ def plan_update(
         return Update("recompile", "the last build failed", changed)
     if not tracked:
         return Update("recompile", "this build may not know its own dependencies", changed)
-    for name in changed:
-        if portable_name(name) in tree.read_by_build and not name.endswith(tracked):
+    read = [name for name in changed if portable_name(name) in tree.read_by_build]
+    for name in read:
+        if not name.endswith(tracked):
             return Update("recompile", f"{name} changed, and the build reads it", changed)
+    if not read:
+        return Update("idle", "it reads no file that changed", changed)
     return Update("incremental", f"changed files: {len(changed)}", changed)

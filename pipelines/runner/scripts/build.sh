@@ -1,7 +1,8 @@
 # Brings a cell's build tree up to date. trees.py chooses the mode:
 #   fresh        everything, from the whole snapshot
 #   recompile    from the build folder as configure left it
-#   incremental  from the build folder as it is
+#   incremental  the same, with the objects of the last build
+#   idle         from the build folder as it is
 # state/tree.json says what the tree holds. It is absent while the tree is being changed, so a
 # tree whose build was killed is never trusted.
 
@@ -46,6 +47,7 @@ start_fresh() {
   mkdir build state
   mv "$incoming/src" src
   echo canary >state/canary
+  : >state/objects
   stamp state/received
   find src -exec touch -h -r state/received {} +
   # make would take an object that came with the sources for up to date.
@@ -83,11 +85,32 @@ take_changes() {
     touch -a -d @1 "src/$name"
   done < <(find "$incoming/src" -type f -printf '%P\0')
   stamp state/received
-  if [[ $mode == recompile ]]; then
-    chmod -R u+w build
-    rm -rf build
-    cp -a configured build
-  fi
+  [[ $mode != idle ]] || return 0
+  chmod -R u+w build
+  mv build "$incoming/build"
+  cp -a configured build
+  if [[ $mode == incremental ]]; then keep_objects "$incoming/build"; else : >state/objects; fi
+  rm -rf "$incoming/build"
+}
+
+# Only for an object did the compiler itself say what it is made of. Automake and CMake do not even
+# relink a program for a library that it names with -l, so all else is made again.
+keep_objects() {
+  local old=$1 name folder
+  sort -zu -o state/objects state/objects
+  {
+    xargs -0 -r realpath -zms --relative-to="$root/build" -- <state/objects |
+      while IFS= read -rd '' name; do
+        printf '%s\0' "$name" "$name.d" "${name%.o}".{d,gcno,dwo,su}
+        name=${name/.libs\//}
+        printf '%s\0' "${name%.o}.lo"
+      done
+    find "$old" \( -path '*/.deps/*' -o -name .dirstamp -o -name '.ninja_*' \) -printf '%P\0'
+  } | sort -zu | while IFS= read -rd '' name; do
+    # Not in a folder that the build makes: being there, it might pass for done.
+    folder=configured/${name/.libs\//}
+    [[ $name == ../* || ! -f $old/$name || ! -d ${folder%/*} ]] || printf '%s\0' "$name"
+  done | (cd "$old" && xargs -0 -r cp -al --remove-destination --parents -t "$root/build" --)
 }
 
 finish() {
@@ -130,7 +153,8 @@ cp state/unrecognised out/unrecognised
 announce compile
 [[ ! $in_copy || $configure ]] || cp -a src/. build
 (
-  [[ ! -d state/links || ${BASH_ENV:-} ]] || export BASH_ENV=$root/bin/relink.sh
+  [[ ! -d state/links || ${BASH_ENV:-} ]] || export BASH_ENV=$root/bin/bash-env
+  export PIPELINES_OBJECT_LOG=$root/state/objects
   step compile build "$compile" "${make_options[@]}"
 )
 announce install

@@ -31,10 +31,15 @@ is_for_c_only() {
 }
 
 action=link has_input='' source='' mark='' previous='' probe=${PIPELINES_CONFIGURING:-}
+output='' lists_inputs='' offloads=''
 for argument; do
+  [[ $previous != -o ]] || output=$argument
+  [[ $previous$argument != -xcuda ]] || offloads=1
   takes_value "$previous" || case $argument in
     -c) [[ $action == other ]] || action=compile ;;
     -E | -S | -M | -MM | -r | -fsyntax-only) action=other ;;
+    -MD | -MMD | -Wp,-MD,* | -Wp,-MMD,*) lists_inputs=1 ;;
+    -fopenmp-targets=* | --offload-arch=*) offloads=1 ;;
     -?*) ;;
     *.c) has_input=1 source=$argument mark=c-source.h ;;
     *.cc | *.cpp | *.cxx | *.c++ | *.C) has_input=1 source=$argument mark=${mark:-cxx-source.h} ;;
@@ -51,8 +56,10 @@ compiler=$cc arguments=("$@")
 [[ $role == c ]] || compiler=$cxx
 [[ $has_input ]] || exec "$compiler" "$@"
 if [[ ${PIPELINES_LINK_LOG:-} ]]; then # for relink.sh
-  (unset PIPELINES_LINK_LOG MAKEFLAGS MFLAGS && export -p && printf '\0' &&
-    printf '%q ' "$0" "$@" && printf '\0') >>"$PIPELINES_LINK_LOG"
+  (
+    export -n PIPELINES_LINK_LOG MAKEFLAGS MFLAGS SHELLOPTS BASHOPTS
+    export -p && printf '\0' && printf '%q ' "$0" "$@" && printf '\0'
+  ) >>"$PIPELINES_LINK_LOG"
 fi
 [[ $role == c && ! $probe ]] || c_as_cxx=''
 
@@ -79,8 +86,14 @@ fi
 [[ ! $probe ]] || exec "$compiler" "${arguments[@]}"
 [[ $marks && $mark && $action != other ]] && arguments+=(-include "$marks/$mark")
 
+if [[ $action == compile && $lists_inputs && $output && ${PIPELINES_OBJECT_LOG:-} ]]; then
+  [[ $output == /* ]] || output=$PWD/$output
+  printf '%s\0' "$output" >>"$PIPELINES_OBJECT_LOG"
+fi
+
+# Code for a GPU takes in CUDA's own libraries, which ccache does not see.
 cacheable=''
-[[ $action == compile && $source && ${PIPELINES_CCACHE:-} ]] && cacheable=1
+[[ $action == compile && $source && ! $offloads && ${PIPELINES_CCACHE:-} ]] && cacheable=1
 
 # Cells that reach one file at once would all miss the cache, so the others wait for the first.
 # They wait only once, as its object may turn out to be of no use to them.

@@ -1,10 +1,10 @@
-# Read by every bash of the compile step, as its BASH_ENV, and acts only in the build's libtool.
+# Read by the build's libtool as it starts, through BASH_ENV.
 # libtool spends several times as long on working out how to link a program as the linker spends on
 # linking it. While nothing that it looks at has changed, its last answer is carried out again.
 # The linker always runs.
 # Set above this line: pipelines_root
 
-[[ $0 -ef $pipelines_root/build/libtool && ! ${PIPELINES_LINK_LOG:-} ]] || return 0
+[[ ! ${PIPELINES_LINK_LOG:-} ]] || return 0
 
 # The program that this call links with one of our compilers, if that is what it does.
 find_program() {
@@ -53,12 +53,12 @@ describe_inputs() {
 link_as_before() {
   $say "libtool: link, as before: $command"
   rm -f "$program" "$hidden" "${hidden%/*}/lt-${hidden##*/}"
-  [[ ! $launcher || -d ${hidden%/*} ]] || mkdir -p "${hidden%/*}"
+  [[ -d ${hidden%/*} ]] || mkdir -p "${hidden%/*}"
   (eval "$variables" && eval "exec $command") || return
   [[ ! $launcher ]] || { printf %s "$launcher" >"$program" && chmod +x "$program"; }
 }
 
-# With more than one call of the compiler, libtool has read the objects, for a table of symbols.
+# With a table of symbols, or any other call of the compiler, libtool has read the objects too.
 link_and_remember() {
   local more
   : >"$record"
@@ -66,6 +66,7 @@ link_and_remember() {
   { read -rd '' variables && read -rd '' command && ! read -rd '' more; } <"$record" || return 0
   launcher=''
   case " $command " in
+    *" ${hidden}S.o "*) return 0 ;;
     *" -o $hidden "*) IFS= read -rd '' launcher <"$program" ;;
     *" -o $program "*) ;;
     *) return 0 ;;
@@ -91,5 +92,6 @@ if [[ ! $program || ${#record} -gt 250 || $0 -nt $pipelines_root/state/configure
 fi
 hidden=${program%"${program##*/}"}.libs/${program##*/}
 inputs=$(describe_inputs "$@")
-if [[ -f $record ]] && remembered <"$record"; then link_as_before; else link_and_remember "$@"; fi
+# A link fails only on libtool's own word.
+{ [[ -f $record ]] && remembered <"$record" && link_as_before; } || link_and_remember "$@"
 exit
