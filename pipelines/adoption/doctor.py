@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pipelines.errors import InputError, MachineError, PipelinesError
 from pipelines.git import git
+from pipelines.github.workflows import has_workflows, pending_changes
 from pipelines.project.project import Project, open_project, shown
 from pipelines.runner.options import RunOptions
 from pipelines.runner.systems import system_of
@@ -61,6 +62,18 @@ def _project(project: Project) -> Iterator[Check]:
     yield Check("matrix.yaml", "ok", f"{shown(project.file)}: {system.name}, {cells}")
     for warning in project.matrix.warnings:
         yield Check("matrix.yaml", "warning", warning.message, warning.fix)
+    yield _workflows(project)
+
+
+def _workflows(project: Project) -> Check:
+    try:
+        changes = pending_changes(project)
+    except InputError as error:
+        return Check("workflows", "warning", error.cause, error.fix)
+    if changes:
+        detail = "they are out of date" if has_workflows(project) else "none is rendered yet"
+        return Check("workflows", "warning", detail, "Run `workflows`, and commit.")
+    return Check("workflows", "ok", "they are up to date")
 
 
 def _git(project: Project | None) -> Check:

@@ -65,7 +65,11 @@ def _shipping(survey: Survey) -> Iterator[str]:
     yield 'paths-ignore: ["**.md"]  # a change to only these runs nothing'
     branches = f"  branches: [{json.dumps(escape(survey.branch or 'main'))}]"
     yield f"\ngithub:\n{branches}"
-    yield '  # install: "git+URL@COMMIT"  # of the toolkit, unless pip installed it from there'
+    yield "  # The toolkit, unless pip installed it from git: its URL, or the path of its wheel."
+    yield '  # install: "git+URL@COMMIT"'
     if survey.version_file:
         yield f"\nrelease:\n  version-file: {survey.version_file}"
         yield from [branches] * (survey.branch not in (None, "main", "master"))
+    else:
+        yield "\n# No version was found in a file. With this key, releases take it from tags:"
+        yield "# release:"

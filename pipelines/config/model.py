@@ -328,8 +328,9 @@ class GitHub(Model, frozen=True, kw_only=True):
 
 class Release(Model, frozen=True, kw_only=True):
     version_file: str | None = None
-    """A file that holds only the version, `configure.ac`, `CMakeLists.txt` (which gets only X.Y.Z),
-    `meson.build` or `pyproject.toml`. Default: the tag alone has the version."""
+    """A file that holds only the version, `configure.ac` (in `AC_INIT`, or as three `m4_define`
+    lines), `CMakeLists.txt` (which gets only X.Y.Z), `meson.build` or `pyproject.toml`. Default:
+    the tag alone has the version."""
     version_pattern: Pattern | None = None
     """For any other file: a regular expression with the group `version`, or `major`, `minor` and
     `patch`."""

@@ -176,7 +176,13 @@ class Axes:
             how = cuda_home_advice(name)
         else:
             provided, how = False, ""
-        if not provided:
+        if (
+            not provided
+            and " " in name
+            and canonical(axis, name.split()[0], self.catalogue) in known
+        ):
+            problems.add(name, f'unknown {axis} "{name}"', "Put a comma between the values.")
+        elif not provided:
             problems.add(name, f'unknown {axis} "{name}"', f"{suggest(name, known)}\n{how}")
 
     def _name_values(self) -> dict[str, dict[str, tuple[str, bool]]]:

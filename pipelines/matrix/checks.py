@@ -104,6 +104,7 @@ def _check_settings(layer: Settings, axes: Axes, problems: Problems) -> None:
 
 def check_cells(rules: Rules, tiers: Tiers, problems: Problems) -> None:
     """Settings that are each fine, but wrong together in some cell."""
+    _check_compiler_versions(rules, tiers, problems)
     layers = settings_layers(rules.config)
     if not any(layer.steps.configure or layer.cxx for layer in layers):
         return
@@ -116,6 +117,17 @@ def check_cells(rules: Rules, tiers: Tiers, problems: Problems) -> None:
             problems.add(step, "this step never sees the cell's configure arguments", fix)
         if settings.cxx and not settings.cc:
             problems.add(settings.cxx, "cxx is set but cc is not", "Set both.")
+
+
+def _check_compiler_versions(rules: Rules, tiers: Tiers, problems: Problems) -> None:
+    """One that no distro at all has is a slip, and dropping its cells would leave CI green."""
+    known = rules.axes.catalogue.compiler_names()
+    for name, value in rules.axes.declared.get("compiler", {}).items():
+        if name not in known:
+            members = (cell for tier in tiers.names for cell in tiers.members(tier))
+            cells = [cell for cell in members if cell.values["compiler"] == name]
+            if cells and not any(cell.toolchain.compiler for cell in cells):
+                problems.add(value.typed, f'unknown compiler "{name}"', f"{cells[0].obstacle}.")
 
 
 def _check_tier_references(config: Config, problems: Problems) -> None:
@@ -145,8 +157,11 @@ def warnings(rules: Rules, tiers: Tiers, jobs: list[JobVariant]) -> Iterator[Pro
             if (axis, value.name) not in used:
                 members = (c for name in tiers.names for c in tiers.members(name))
                 reasons = (c.drop_reason for c in members if c.values[axis] == value.name)
-                fix = next(reasons, None) or "Name it in a tier's row, or remove it."
-                yield Problem(f"no tier uses {axis} {value.name}", position_of(value.typed), fix)
+                at, what = position_of(value.typed), f"{axis} {value.name}"
+                if reason := next(reasons, None):
+                    yield Problem(f"all its cells are dropped, so no tier uses {what}", at, reason)
+                else:
+                    yield Problem(f"no tier uses {what}", at, "Name it in a row, or remove it.")
         if axis not in BUILT_IN and len(values) > 1 and _changes_nothing(axis, rules, jobs):
             yield Problem(
                 f'the values of axis "{axis}" change nothing: their cells build the same thing',

@@ -24,7 +24,7 @@ class TierDiff:
 
 def diff_tiers(old: Matrix | None, new: Matrix, only: str | None = None) -> list[TierDiff]:
     tiers = dict.fromkeys([*new.tiers.names, *(old.tiers.names if old else ())])
-    return [_diff(t, _cells(old, t), _cells(new, t)) for t in tiers if only in (None, t)]
+    return [_diff(tier, old, new) for tier in tiers if only in (None, tier)]
 
 
 def _cells(matrix: Matrix | None, tier: str) -> dict[str, Cell]:
@@ -32,9 +32,13 @@ def _cells(matrix: Matrix | None, tier: str) -> dict[str, Cell]:
     return {cell.id: cell for cell in found}
 
 
-def _diff(tier: str, old: dict[str, Cell], new: dict[str, Cell]) -> TierDiff:
-    covered = {frozenset(pair) for cell in new.values() for pair in pairs_of(cell.values)}
-    covered |= {frozenset([item]) for cell in new.values() for item in cell.values.items()}
+def _diff(tier: str, before: Matrix | None, after: Matrix) -> TierDiff:
+    old, new = _cells(before, tier), _cells(after, tier)
+    # The work of a tier that is gone may have passed to any other.
+    heirs = [tier] if tier in after.tiers.names else after.tiers.names
+    cells = [cell for heir in heirs for cell in _cells(after, heir).values()]
+    covered = {frozenset(pair) for cell in cells for pair in pairs_of(cell.values)}
+    covered |= {frozenset([item]) for cell in cells for item in cell.values.items()}
     had = dict.fromkeys(pair for cell in old.values() for pair in pairs_of(cell.values))
     lost = (pair for pair in had if pair and frozenset(pair) not in covered)
     return TierDiff(

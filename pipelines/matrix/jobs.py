@@ -113,7 +113,9 @@ def _check_keys(name: str, job: Job, spec: Variant, problems: Problems) -> None:
     else:
         misplaced, why = set() if spec.nodes else keys & _NODE_KEYS, "Set nodes too."
         if spec.run is None and (name != "unit" or spec.nodes or spec.needs == ()):
-            problems.add(name, f'job "{name}" has nothing to run', "Give it run or nox.")
+            meant = "" if name == "unit" else suggest(name, ["unit"])
+            fix = f"Give it run or nox. {meant if meant.startswith('Did') else ''}"
+            problems.add(name, f'job "{name}" has nothing to run', fix.strip())
     for key in sorted(misplaced):
         problems.add(name, f'"{key}" has no meaning in job "{name}"', why)
     if spec.run is not None and not spec.run.strip():

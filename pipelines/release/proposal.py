@@ -109,7 +109,10 @@ def propose(project: Project, wishes: Wishes) -> Proposal:
         notes=notes,
         release_files=release_files,
         dev_files=dev_files,
-        warnings=list(_unread_tags(repository, everywhere, version)),
+        warnings=[
+            *_unread_tags(repository, everywhere, version),
+            *_guess(history, wishes, version),
+        ],
     )
 
 
@@ -152,11 +155,19 @@ def _unread_tags(
         tag
         for tag in repository.tags()
         if tag not in read
-        and (number := re.match(r"v?(\d+\.\d+\.\d+)", tag))
+        and (number := re.search(r"(\d+(?:\.\d+)+)", tag, re.ASCII))
         and Version(number[1]) >= version
     ]
     if unread:
         yield f"no form in release.tag reads {listing(unread)}; if these are releases, add theirs"
+
+
+def _guess(history: History, wishes: Wishes, version: Version) -> Iterator[str]:
+    if not (history.reachable or history.in_version_file or wishes.version):
+        yield (
+            f"no tag and no version file gives a version, so {version} is taken for the first; "
+            "pass --version, or set release.version-file"
+        )
 
 
 def _from_root(project: Project, name: str, *, in_source: bool = False) -> str:

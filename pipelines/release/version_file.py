@@ -11,6 +11,10 @@ from pipelines.errors import InputError
 
 _NUMBER = r"(?P<version>\d+(?:\.\d+)+[\w.+-]*)"
 _AC_INIT = rf"^[ \t]*AC_INIT\(\s*(?:\[[^\]]*\]|[^,\[]*)\s*,\s*\[?{_NUMBER}\]?\s*[,)]"
+_M4_PARTS = r"\s*".join(
+    rf"^m4_define\(\[?\w*(?i:{word})\w*\]?,\s*\[?(?P<{group}>\d+)\]?\)(?:dnl)?"
+    for group, word in (("major", "major"), ("minor", "minor"), ("patch", "patch|micro"))
+)
 _PATTERNS = {
     "configure.ac": _AC_INIT,
     "configure.in": _AC_INIT,
@@ -55,7 +59,10 @@ class VersionFile:
     def _find(self) -> re.Match[str]:
         pattern = self.own_pattern or _PATTERNS.get(PurePath(self.name).name, _ALONE)
         # Latin-1 maps each byte to itself, whatever the file's real encoding.
-        match = re.search(pattern, self.content.decode("latin-1"), re.MULTILINE)
+        text = self.content.decode("latin-1")
+        match = re.search(pattern, text, re.MULTILINE)
+        if not match and pattern == _AC_INIT:  # AC_INIT is often given three macros
+            match = re.search(_M4_PARTS, text, re.MULTILINE)
         if not match or not {"version", *_PARTS} & match.groupdict().keys():
             raise InputError(
                 f"{self.name} holds no version that the toolkit can rewrite",

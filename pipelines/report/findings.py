@@ -119,6 +119,7 @@ def _remarks(report: Report) -> Iterator[str]:
             yield f"Flaky: {describe(result.id)} passed on a retry, after: {line}"
     for reason, those in skipped.items():
         which = describe(those[0].id) if len(those) == 1 else count(len(those), "run")
+        reason = reason if len(those) == 1 else re.sub("^it ", "each ", reason)
         yield f"Skipped {which}: {reason}. {those[0].fix or ''}".strip()
     if fixed := report.fixed():
         yield f"Fixed: {names(fixed)}"

@@ -40,7 +40,7 @@ def init(args: Args) -> None:
 
 @command(flags.ENGINE, flags.NO_PULL, flags.FILE, flags.JSON)
 def doctor(args: Args) -> int:
-    """Check matrix.yaml, git, the engine, the registry and the disk."""
+    """Check matrix.yaml, the workflows, git, the engine, the registry and the disk."""
     from pipelines.adoption.doctor import examine
 
     checks = list(examine(args.file, flags.options_of(args), lambda m: print(m, file=sys.stderr)))

@@ -23,6 +23,12 @@ class _Program(Program):
     def parse_cleanup(self) -> None:
         self._with_usage_status(super().parse_cleanup)
 
+    def print_help(self) -> None:
+        """invoke's own options, which would come first, are for tasks that run commands."""
+        print(f"Usage: {self.binary} TASK [--options]\n")
+        self.list_tasks()
+        print("`TASK --help` lists its options. Also: --version, --print-completion-script SHELL.")
+
     def execute(self) -> None:
         try:
             super().execute()
@@ -39,6 +45,9 @@ class _Program(Program):
 
     def _explained(self, error: ParseError) -> str:
         message = str(error)
+        if "required positional" in message and error.context:
+            (first, *_) = error.context.missing_positional_args
+            return f"{error.context.name} needs {str(first.name).upper()}\n  {first.help}"
         if not message.startswith("No idea what"):
             return message
         word = message.removeprefix("No idea what ").removesuffix(" is!")[1:-1]

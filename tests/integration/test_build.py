@@ -193,7 +193,9 @@ def test_outside_projects_go_from_init_to_a_release(checkout, debian, installed,
     checkout.replace("matrix.yaml", "git+URL@COMMIT", f"ci/{wheel.name}")
     checkout.run("workflows")
     checkout.commit("feat: CI")
-    assert checkout.json("release", "--dry-run").json["version"]
+    # Those of Debian 12.
+    versions = {"libyaml": "0.2.5", "json-c": "0.16.0", "fribidi": "1.0.8"}
+    assert checkout.json("release", "--dry-run").json["version"] == versions[name]
     outcome = checkout.json("ci", "--matrix")
     for cell in ("gcc", "clang-18"):
         assert list((checkout.path / ".pipelines" / cell / "install/lib").glob("*.so"))

@@ -10,6 +10,7 @@ from pipelines.adoption.starter import first_matrix
 from pipelines.adoption.survey import survey
 from pipelines.config.meanings import with_current_tables
 from pipelines.config.schema import json_schema
+from pipelines.errors import InputError
 from pipelines.tasks import namespace
 from tests.support import PROJECTS, ROOT, SOURCES, matrix_of
 
@@ -58,6 +59,8 @@ def test_doctor_gives_the_fix_for_each_problem(checkout):
     }
     assert 'Did you mean "gcc"' in problems["matrix.yaml"]["detail"]
     assert "unset DOCKER_HOST" in problems["engine"]["fix"]
+    checks = checkout.hello().json("doctor", status=1).json["checks"]
+    assert "install:" in next(each["fix"] for each in checks if each["name"] == "workflows")
 
 
 def test_tab_completion(checkout):
@@ -133,3 +136,41 @@ def test_init_finds_the_default_branch_from_another(checkout):
     checkout.git("branch", "-m", "master")
     checkout.git("checkout", "-qb", "try-pipelines")
     assert matrix_of(first_matrix(survey(checkout.path))).config.github.branches == ("master",)
+
+
+@pytest.mark.parametrize(
+    "macros",
+    [
+        "m4_define([YAML_MAJOR], 0)\nm4_define([YAML_MINOR], 2)\nm4_define([YAML_PATCH], 5)\n",
+        "m4_define(x_major_version, [0])dnl\r\nm4_define(x_minor_version, [2])dnl\r\nm4_define(x_micro_version, [5])dnl\r\n",
+    ],
+)  # fmt: skip
+def test_a_version_in_three_macros_is_found_and_a_guess_is_owned_up_to(checkout, macros):
+    checkout.write({"configure.ac": "AC_INIT([x], [THE_VERSION])\n"}).run("init")
+    checkout.commit()
+    assert "0.1.0 is taken for the first" in checkout.run("release", "--dry-run").err
+    (checkout.path / "matrix.yaml").unlink()
+    checkout.write({"configure.ac": macros + checkout.read("configure.ac")}).run("init")
+    checkout.commit()
+    outcome = checkout.json("release", "--dry-run")
+    assert (outcome.json["version"], outcome.err) == ("0.2.5", "")
+    checkout.git("tag", "x-0.3-20220414")
+    assert "reads x-0.3-20220414" in checkout.run("release", "--dry-run").err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("axes: {compiler: [gcc, clang-81]}", 'unknown compiler "clang-81"'),
+        ("axes: {compiler: [gcc clang-18]}", "Put a comma"),
+        ("jobs: {unti: }", 'Did you mean "unit"'),
+    ],
+)
+def test_a_newcomers_slip_is_refused_with_what_was_meant(text, words):
+    with pytest.raises(InputError, match=words):
+        matrix_of(text)
+
+
+def test_help_starts_with_the_tasks_and_a_missing_word_is_explained(checkout):
+    assert "build" in checkout.run("--help").out[:100]
+    assert "shell needs ID\n  A cell's id" in checkout.run("shell", status=2).err

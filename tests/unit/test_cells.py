@@ -147,7 +147,7 @@ def test_warnings():
     """)
     assert [warning.message for warning in matrix.warnings] == [
         'this row of tier "one" names clang-18, but has no cell with it',
-        "no tier uses compiler clang-18",
+        "all its cells are dropped, so no tier uses compiler clang-18",
         'the values of axis "tracing" change nothing: their cells build the same thing',
     ]
 

@@ -31,7 +31,7 @@ def project(checkout):
         ("build -m", "no flag"),
         ("biuld", 'Did you mean "build"'),
         ("unit", 'no job "unit"'),
-        ("run", "required positional"),
+        ("run", "run needs JOB"),
         ("build --file nowhere.yaml", "cannot read"),
     ],
 )

@@ -124,3 +124,6 @@ def test_diff_tells_a_reviewer_what_an_edit_does(checkout):
         "  - gcc_cuda-12.6",
         "  no longer covered: compiler=gcc with cuda=12.6",
     ]
+    checkout.commit()
+    checkout.write({"matrix.yaml": checkout.read("matrix.yaml") + "\ntiers: {renamed: }\n"})
+    assert "no longer covered" not in checkout.run("matrix", "--diff", "HEAD").out

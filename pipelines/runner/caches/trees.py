@@ -16,6 +16,7 @@ from pipelines.engines.base import Workspace
 from pipelines.project.snapshot import Snapshot
 from pipelines.support.archives import read_files
 from pipelines.support.stop import Stop
+from pipelines.support.text import listing
 
 Mode = Literal["fresh", "recompile", "incremental", "idle"]
 
@@ -78,9 +79,11 @@ def plan_update(
     """`tracked` are the endings of the files whose edits the build is sure to act on."""
     if tree is None or not tree.reusable:
         return Update("fresh", "there is no tree to build on")
-    if tree.record.setup != setup:
-        return Update("fresh", "the image, the settings or the list of files changed")
     before = tree.record.contents
+    if tree.record.setup != setup:
+        if names := sorted(before.keys() ^ set(map(portable_name, snapshot.contents))):
+            return Update("fresh", f"files came or went: {listing(names, 3)}")
+        return Update("fresh", "the image, a setting, a mode, a link or the toolkit changed")
     changed = [n for n, content in snapshot.contents.items() if before[portable_name(n)] != content]
     for name in changed:
         if portable_name(name) in tree.read_by_configure:

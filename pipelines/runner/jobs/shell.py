@@ -22,6 +22,7 @@ def open_shell(session: Session, run: Run) -> int:
     with prepared(attempt, session.stop) as (workspace, _):
         folder = "install" if spec.nodes else working_folder(attempt)
         session.progress.say(f"This is a copy of {place.cell.id}; changes to it are not kept.")
+        session.progress.say(f"The sources are in {place.folders.root}/src.")
         if spec.run:
             session.progress.say(f"The job runs: {spec.run.strip()}")
         shell = "bash --norc -i" if os.isatty(0) else "bash"
