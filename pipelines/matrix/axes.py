@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pipelines.config.model import Config, Settings
 from pipelines.config.problems import Problems, Text, position_of
 from pipelines.matrix.catalogue import Catalogue
-from pipelines.support.text import digest, slug, suggest
+from pipelines.support.text import did_you_mean, digest, slug, suggest
 
 DEFAULTS = {"distro": "debian-13", "compiler": "gcc", "language": "c", "cuda": "none"}
 BUILT_IN = (*DEFAULTS, "arch")
@@ -144,8 +144,8 @@ class Axes:
         for axis in BUILT_IN:
             known = known_values(axis, self.catalogue)
             all_known = all(canonical(axis, value, self.catalogue) in known for value in values)
-            if all_known and suggest(typed, [axis]).startswith("Did"):
-                problems.add(typed, f'unknown axis "{typed}"', suggest(typed, [axis]))
+            if all_known and (question := did_you_mean(typed, [axis])):
+                problems.add(typed, f'unknown axis "{typed}"', question)
 
     def _values(
         self, axis: str, typed_values: Mapping[str, Settings], problems: Problems
@@ -176,14 +176,11 @@ class Axes:
             how = cuda_home_advice(name)
         else:
             provided, how = False, ""
-        if (
-            not provided
-            and " " in name
-            and canonical(axis, name.split()[0], self.catalogue) in known
-        ):
-            problems.add(name, f'unknown {axis} "{name}"', "Put a comma between the values.")
-        elif not provided:
-            problems.add(name, f'unknown {axis} "{name}"', f"{suggest(name, known)}\n{how}")
+        if not provided:
+            fix = f"{suggest(name, known)}\n{how}"
+            if " " in name.strip() and canonical(axis, name.split()[0], self.catalogue) in known:
+                fix = "Put a comma between the values."
+            problems.add(name, f'unknown {axis} "{name}"', fix)
 
     def _name_values(self) -> dict[str, dict[str, tuple[str, bool]]]:
         """Each value's part of an id, and whether that part alone tells it from all others."""

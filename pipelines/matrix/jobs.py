@@ -10,7 +10,7 @@ from pipelines.config.problems import Problems
 from pipelines.matrix.axes import Axes
 from pipelines.matrix.paths import PathFilter, check_filter
 from pipelines.matrix.selectors import Selector, compile_selector
-from pipelines.support.text import slug, suggest
+from pipelines.support.text import did_you_mean, slug, suggest
 
 BUILD = "build"
 LOCAL_CLUSTER = "containers"
@@ -113,8 +113,8 @@ def _check_keys(name: str, job: Job, spec: Variant, problems: Problems) -> None:
     else:
         misplaced, why = set() if spec.nodes else keys & _NODE_KEYS, "Set nodes too."
         if spec.run is None and (name != "unit" or spec.nodes or spec.needs == ()):
-            meant = "" if name == "unit" else suggest(name, ["unit"])
-            fix = f"Give it run or nox. {meant if meant.startswith('Did') else ''}"
+            meant = "" if name == "unit" else did_you_mean(name, ["unit"])
+            fix = f"Give it run or nox. {meant}"
             problems.add(name, f'job "{name}" has nothing to run', fix.strip())
     for key in sorted(misplaced):
         problems.add(name, f'"{key}" has no meaning in job "{name}"', why)

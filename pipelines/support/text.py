@@ -10,12 +10,18 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The nearest known word as a question; empty if none is near."""
+    folded = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower()[:200], list(folded)[:2000], n=1)
+    return f'Did you mean "{folded[close[0]]}"?' if close else ""
+
+
 def suggest(word: str, known: Iterable[str], label: str = "Known") -> str:
     """The nearest known word as a question, or else the list of them."""
     names = list(dict.fromkeys(known))
-    folded = {name.lower(): name for name in names}
-    if close := difflib.get_close_matches(word.lower()[:200], list(folded)[:2000], n=1):
-        return f'Did you mean "{folded[close[0]]}"?'
+    if question := did_you_mean(word, names):
+        return question
     return f"{label}: {listing(names, 40)}." if names else ""
 
 
