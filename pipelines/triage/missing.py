@@ -31,6 +31,21 @@ def _loose(name: str) -> list[Choices]:
     return [guesses(name)]
 
 
+def _cmake_package(text: str) -> list[Choices]:
+    """Read `Doxygen (missing: DOXYGEN_EXECUTABLE dot)`: variables, and components."""
+    name, *missing = text.replace("(missing:", "").split()
+    components = [each for each in missing if each.islower() or "_" not in each]
+    is_there = missing and missing == components
+    return [*([] if is_there else _loose(name)), *(_component(name, c) for c in components)]
+
+
+def _component(package: str, name: str) -> Choices:
+    if package.startswith("Python") and name.startswith("Development"):
+        return each_of("header", ["Python.h"])
+    configs = each_of("cmake", [f"{package}_{name}", package + name])
+    return (*configs, *(guesses(name) if name.islower() else ()))
+
+
 _NAME = r"([\w./+-]+)"
 _QUOTED = rf"[\"'`\u2018]?{_NAME}[\"'\u2019]?"
 _FAILURES: dict[str, Reader] = {
@@ -43,7 +58,7 @@ _FAILURES: dict[str, Reader] = {
     rf"^(?:No package|Package) {_QUOTED}(?:, required by .*, not|(?: was)? not)? found": _modules,
     r"required packages were not found:\s+((?:- .*\s*)+)": _modules,
     r"None of the required '(.*)' found": lambda t: [each_of("pkgconfig", pkgconfig_modules(t))],
-    rf"^ +Could NOT find {_NAME}": _loose,
+    r"^ +Could NOT find ([\w./+-]+(?:\s+\(missing:[\w\s.+-]*)?)": _cmake_package,
     rf"Could not find a package configuration file provided by\s+{_QUOTED}": _loose,
     rf"ERROR: Dependency (?:lookup for )?{_QUOTED} (?:not found|with method)": _loose,
     r"ERROR: Program '(.*)' not found": _programs,

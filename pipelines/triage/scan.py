@@ -118,7 +118,8 @@ class _Scanner:
         is_ours = self._best.category == "missing-dependency" and self._best.is_shipped
         if is_ours and (needs := missing_in(from_cause)):
             first = needs[0][0]
-            line += "" if first.in_path.lower() in line.lower() else f" {first.name}"
+            is_named = any(each.in_path.lower() in line.lower() for each in needs[0])
+            line += "" if is_named else f" {first.name}"
             hint = f"Add {first} to packages." if len(needs[0]) == 1 else hint
         return Cause(
             category=self._best.category,

@@ -198,6 +198,22 @@ def test_a_log_names_what_is_missing(log, first):
     assert str(missing_in(f"-- Could NOT find Optional\n{log}\n")[0][0]) == first
 
 
+@pytest.mark.parametrize(
+    ("said", "wanted", "unwanted"),
+    [
+        ('Doxygen (missing: dot) (found version "1.9.8")', ["program(dot)"], "program(doxygen)"),
+        ("Doxygen (missing: DOXYGEN_EXECUTABLE\n  dot)", ["program(doxygen)", "program(dot)"], "program(doxygen_executable)"),
+        ("Boost (missing: program_options) (found", ["cmake(Boost_program_options)"], "cmake(Boost)"),
+        ("Python3 (missing: Python3_INCLUDE_DIRS Development.Module)", ["header(Python.h)"], "program(development.module)"),
+        ("MPI (missing: MPI_C_FOUND C)", ["pkgconfig(mpi)"], "program(c)"),
+    ],
+)  # fmt: skip
+def test_a_missing_component_of_a_cmake_package_is_named(said, wanted, unwanted):
+    named = {str(each) for need in missing_in(f"  Could NOT find {said}\n") for each in need}
+    assert named >= set(wanted)
+    assert unwanted not in named
+
+
 def test_probes_are_listed_last_first():
     log = "checking for a.h... no\nchecking for b.h... yes\nchecking for f in -lc2... no\n"
     assert [str(each[0]) for each in probed_in_vain(log)] == ["library(c2)", "header(a.h)"]
