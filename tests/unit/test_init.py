@@ -250,3 +250,9 @@ def test_tests_that_are_only_a_cmake_target_are_run(checkout):
     checkout.write({"CMakeLists.txt": "add_custom_target(check ./t)\nadd_custom_target(doc d)"})
     config = matrix_of(first_matrix(survey(checkout.path))).config
     assert (config.settings.steps.test, list(config.jobs)) == ("cmake --build . --target check", ["unit"])  # fmt: skip
+
+
+@pytest.mark.parametrize(("source", "jobs"), [({"Makefile.am": "bin_PROGRAMS = a"}, []), ({}, ["unit"])])  # fmt: skip
+def test_the_check_rule_that_automake_writes_is_no_test(checkout, source, jobs):
+    checkout.write({"configure.ac": "AC_INIT([a], [1.0])", "Makefile.in": "check: all\n", **source})
+    assert list(matrix_of(first_matrix(survey(checkout.path))).config.jobs) == jobs

@@ -25,8 +25,10 @@ def read(sources: Sources, top: str) -> Declarations:
     text = re.sub(r"(?m)(^\s*#|\bdnl\b).*", "", sources.text(file))
     macros = sources.text_of(sources.matching(r"(?<!aclocal)\.m4$")) + text
     own = set(re.findall(r"(?:DEFUN\w*|m4_def(?:ine|un)|m4_ifdef)\(\s*\[?(\w+)", macros))
-    makefiles = sources.text_of(sources.matching(r"(\.am|(^|/)Makefile\.in)$"))
-    found = Declarations(has_tests=bool(re.search(_TESTS, makefiles)))
+    # A Makefile.in that automake wrote has a check rule, with or without tests.
+    makefiles = set(sources.matching(r"(\.am|(^|/)Makefile\.in)$"))
+    makefiles -= {f"{name[:-2]}in" for name in makefiles if name.endswith(".am")}
+    found = Declarations(has_tests=bool(re.search(_TESTS, sources.text_of(makefiles))))
     for verb, name in dict.fromkeys(re.findall(r"HELP_STRING\(\[?--(en|dis)able-([\w-]+)", macros)):
         found.options.append(Option(name, verb == "dis", f"--enable-{name}", f"--disable-{name}"))
     guards = _conditionals_of_tests(sources)
