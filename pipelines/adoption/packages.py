@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pipelines.adoption.readers.base import Need
+from pipelines.adoption.readers.base import Need, stem
 from pipelines.adoption.survey import Survey
 from pipelines.images.file_index import Provider
 from pipelines.matrix.dependencies import Choices
@@ -32,7 +32,10 @@ def packages_for(survey: Survey, lookup: Lookup) -> list[Package]:
     for need in (*needs, *headers):
         if (provider := found.get(need.choices)) and survey.lacks(provider):
             is_plain = need.required and provider.in_usual_place
-            if need in needs or is_plain or provider.catalogue_name:
+            # mpi.h is in a folder of Open MPI's, but config.h is not the one in hwloc's.
+            is_named = stem(provider.dependency.name.removesuffix(".h")) in provider.package
+            is_known = provider.catalogue_name and (provider.in_usual_place or is_named)
+            if need in needs or is_plain or is_known:
                 package = Package(provider.entry, need.file, provider.package)
                 entries.setdefault(provider.catalogue_name or provider.package, package)
     return list(entries.values())

@@ -19,6 +19,7 @@ INDEX = {
     f"{LIB}/openmpi/include/mpi.h": ["libopenmpi-dev"],
     "usr/include/mumps_seq/mpi.h": ["libmumps-dev"],
     "usr/include/stdio.h": ["libc6-dev"],
+    "usr/include/hwloc/autogen/config.h": ["libhwloc-dev"],
     "usr/include/numa.h": ["libnuma-dev"],
     "usr/include/libudev.h": ["libudev-dev"],
     "usr/include/hip/hip.h": ["libamdhip64-dev"],
@@ -135,6 +136,11 @@ def test_what_the_build_or_its_tests_need_is_read_and_the_rest_is_not(checkout, 
     }  # fmt: skip
     assert found.declared.has_tests
     assert ["test" in option.lower() for option in found.test_options] == [True]
+
+
+def test_a_generated_header_is_not_taken_for_its_namesake_deep_in_a_package(checkout):
+    checkout.write({"main.c": '#include "config.h"\n', "meson.build": "project('a', 'c')"})
+    assert packages_for(survey(checkout.path), lookup) == []
 
 
 def test_only_plain_headers_of_other_projects_become_packages(checkout):
