@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pipelines.adoption.editing import Edit
 from pipelines.adoption.packages import Lookup, packages_for
+from pipelines.adoption.readers.base import stem
 from pipelines.adoption.survey import Survey, survey
 from pipelines.config.model import Settings
 from pipelines.matrix.cells import Cell
@@ -88,6 +89,7 @@ def repairs_for(now: Situation) -> Iterator[Repair]:
         yield from _packages(now, needs)
     if now.failure:
         yield from _hidden_headers(now)
+        yield from _optional(now)
         for kind in (_probes, _git, _bootstrap, _root, _options, _compiler, _in_source, _system):
             yield from kind(now)
 
@@ -123,6 +125,14 @@ def _hidden_headers(now: Situation) -> Iterator[Repair]:
         if is_there and not each.in_usual_place and flag not in now.cell.settings.cflags:
             why = f"{each.package} has {each.dependency.name} there"
             yield Repair((Edit(("settings", "cflags"), flag, why, adds=True),))
+
+
+def _optional(now: Situation) -> Iterator[Repair]:
+    """Try an optional dependency that the failure names: a test may take it for granted."""
+    words = set(re.findall(r"[a-z\d]{3,}", now.context.lower()))
+    for need in now.survey.declared.needs if now.step != "configure" else ():
+        if words & {stem(each.name.removesuffix(".h")) for each in need.choices}:
+            yield from _packages(now, [need.choices])
 
 
 def _probes(now: Situation) -> Iterator[Repair]:

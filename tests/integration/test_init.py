@@ -39,6 +39,19 @@ def test_try_repairs_a_missing_program_and_a_build_that_needs_its_source_folder(
     assert "# mine\naxes:" in checkout.read("matrix.yaml")
 
 
+@pytest.mark.slow
+def test_try_adds_an_optional_dependency_that_a_failing_test_names(checkout):
+    optional = """
+found = dependency('jansson', required: false).found().to_string()
+dependency('libzstd', required: false)
+test('reads', find_program('sh'), args: ['-c', found + ' || ! echo "error: no jansson reader"'])
+"""
+    checkout.hello("jobs: [unit]\n", "meson")
+    checkout.write({"meson.build": checkout.read("meson.build") + optional})
+    changes = checkout.json("init", "--try").json["changes"]
+    assert [each["change"] for each in changes] == ["added pkgconfig(jansson) to settings.packages"]
+
+
 @pytest.mark.parametrize(
     ("fault", "line"),
     [
