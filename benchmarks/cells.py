@@ -59,7 +59,8 @@ class Workload:
 
     @property
     def steps(self) -> list[str]:
-        return ["compile", "install", *["job unit"] * self.with_tests]
+        tests = ["job unit"] if self.with_tests else []
+        return ["compile", "install", *tests]
 
 
 def resolve_cells(checkout: Path, *, with_tests: bool) -> Workload:

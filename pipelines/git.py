@@ -87,6 +87,9 @@ class Repository:
     def commit(self, ref: str = "HEAD") -> str | None:
         return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}")
 
+    def branch(self) -> str | None:
+        return self.ask("symbolic-ref", "-q", "--short", "HEAD")
+
     def is_ancestor(self, commit: str, of: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", commit, of) is not None
 

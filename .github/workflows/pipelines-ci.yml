@@ -95,6 +95,8 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
+          cache: pip
+          cache-dependency-path: .github/workflows/pipelines-ci.yml
       - name: Install the toolkit
         run: |
           # A runner that is used again has an earlier one, with the same version number.

@@ -49,6 +49,9 @@ def _cell_stage(cell: Cell, work: Workload, token: str, keep_tree: bool) -> list
     # Mounting another stage is the only way to wait for it.
     leader = _warmed_by(cell, work.cells)
     wait = [f"from={leader.id},source=/installed,target=/leader"] if leader else []
+    set_aside = [f"cd /; touch {ROOT}/stamp; mv {ROOT} /configured"] if keep_tree else []
+    trees = [tree] if keep_tree else []
+    seed = [_SEED_TREE] if keep_tree else []
     return [
         f"FROM {cell.image} AS {cell.id}",
         _run(
@@ -56,12 +59,12 @@ def _cell_stage(cell: Cell, work: Workload, token: str, keep_tree: bool) -> list
             [ccache, f"from=bootstrap,source={ROOT}/src,target=/bootstrapped"],
             f"mkdir {ROOT}; cp -a /bootstrapped $SOURCE_DIR",
             cell.step("configure"),
-            *[f"cd /; touch {ROOT}/stamp; mv {ROOT} /configured"] * keep_tree,
+            *set_aside,
         ),
         _run(
             cell,
-            [ccache, *[tree] * keep_tree, "from=blanked,source=/sources,target=/context", *wait],
-            *[_SEED_TREE] * keep_tree,
+            [ccache, *trees, "from=blanked,source=/sources,target=/context", *wait],
+            *seed,
             _COPY_CHANGES,
             *map(cell.step, work.steps),
             "mkdir -p $INSTALL_DIR; cp -a $INSTALL_DIR /installed",

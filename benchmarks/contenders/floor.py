@@ -31,7 +31,8 @@ class Floor(Contender):
     def _start(self) -> None:
         label = f"--label={LABEL}={self.token}"
         options = ["--detach", "--network=none", "--shm-size=1g", label]
-        for path in (CCACHE_FOLDER, *[f"{CONTAINER_ROOT}/src"] * (len(self._with_sources) == 1)):
+        shared_sources = [f"{CONTAINER_ROOT}/src"] if len(self._with_sources) == 1 else []
+        for path in (CCACHE_FOLDER, *shared_sources):
             options.append(f"--volume={docker('volume', 'create', label).strip()}:{path}")
         for cell in self.work.cells:
             docker("run", *options, "--name", self._name(cell), cell.image, "sleep", "infinity")
@@ -84,7 +85,8 @@ class Floor(Contender):
 
     def _run(self, cell: Cell, *lines: str, stdin: bytes = b"") -> bytes:
         command = cell.shell(*lines)
-        return docker_bytes("exec", *["-i"] * bool(stdin), self._name(cell), *command, stdin=stdin)
+        options = ["-i"] if stdin else []
+        return docker_bytes("exec", *options, self._name(cell), *command, stdin=stdin)
 
 
 class Clean(Floor):

@@ -94,8 +94,7 @@ def _git(project: Project | None) -> Check:
 
 
 def _bases(project: Project, images: ImageStore, options: RunOptions) -> Iterator[Check]:
-    tiers = project.matrix.tiers
-    cells = (cell for name in tiers.names for cell in tiers.resolve(name).cells)
+    cells = project.matrix.tiers.all_cells()
     for base in dict.fromkeys(filter(None, map(base_of, cells))):
         name = name_at_mirror(base)
         obstacle = "pulling is turned off"
@@ -104,7 +103,7 @@ def _bases(project: Project, images: ImageStore, options: RunOptions) -> Iterato
             continue
         if options.may_pull:
             try:
-                images.require_pullable(name)
+                images.digest_at_registry(name)
             except MachineError as error:
                 obstacle = error.cause
             else:

@@ -73,4 +73,4 @@ def _set(node: Any, key: str, value: Any) -> None:
     if key in node:
         node[key] = value
     else:
-        node.insert(int("version" in node), key, value)
+        node.insert(1 if "version" in node else 0, key, value)

@@ -181,7 +181,7 @@ def _default_branch(repository: Repository) -> str | None:
     if remote := repository.ask("symbolic-ref", "-q", "refs/remotes/origin/HEAD"):
         return remote.removeprefix("refs/remotes/origin/")
     usual = (name for name in ("main", "master") if repository.commit(f"refs/heads/{name}"))
-    return next(usual, None) or repository.ask("symbolic-ref", "-q", "--short", "HEAD")
+    return next(usual, None) or repository.branch()
 
 
 def _version_file(sources: Sources, candidates: list[str]) -> str | None:

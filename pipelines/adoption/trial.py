@@ -16,13 +16,12 @@ from pipelines.results.result import Result, TestCounts
 from pipelines.results.verdict import Verdict
 from pipelines.runner.options import RunOptions
 from pipelines.runner.runner import open_runner
-from pipelines.support.files import write_whole
+from pipelines.support.files import tail_of, write_whole
 from pipelines.support.progress import Progress
 
 MOST_TRIES = 20
 
 _STEPS = ("bootstrap", "configure", "compile", "install", "inspect", "job", None)
-_MOST_LOG_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,8 @@ class Trial:
             if not kept and self.file.read_bytes() == after:
                 write_whole(self.file, before)
                 self.progress.say("That did not help, so it is undone.")
-        self.changes += repair.edits * kept
+        if kept:
+            self.changes += repair.edits
         return attempt, kept
 
     def _attempt(self) -> Attempt:
@@ -110,9 +110,7 @@ class Trial:
             project.matrix, Choice(), "unit" if "unit" in project.matrix.jobs else BUILD
         )
         with open_runner(project, self.options, self.progress) as runner:
-            verdict = runner.run(plan, self.finished)
-            if runner.interrupted:
-                raise KeyboardInterrupt
+            verdict = runner.run_to_end(plan, self.finished)
             failure = next((each for each in verdict.results if each.status == "failed"), None)
             last = failure or verdict.results[-1]
             cell = plan.runs[-1].cell
@@ -124,18 +122,10 @@ class Trial:
                 cell=cell,
                 survey=survey(project.source, own.system, own.subfolder or ""),
                 failure=failure,
-                log=_tail(last.log),
+                log=tail_of(Path(last.log)) if last.log else "",
                 may_lack_something=bool(failure or not last.tests or last.tests.skipped),
                 lookup=lambda needs: runner.providers(cell, needs),
             )
             return Attempt(
                 verdict, now.step, now.line, last.tests or TestCounts(), [*repairs_for(now)]
             )
-
-
-def _tail(log: str | None) -> str:
-    if not log:
-        return ""
-    with Path(log).open("rb") as file:
-        file.seek(max(0, Path(log).stat().st_size - _MOST_LOG_BYTES))
-        return file.read().decode(errors="replace")

@@ -9,7 +9,6 @@ from typing import IO
 from pipelines.cluster.launchers import Node
 from pipelines.cluster.nodes import Request, require
 from pipelines.cluster.remote import RemoteNodes
-from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError
 from pipelines.support.processes import Sink
 from pipelines.support.shell import assignments
@@ -18,8 +17,7 @@ from pipelines.support.text import comma_separated, digest
 from pipelines.support.threads import side_by_side
 
 # Apptainer reads the image's own variables from those files. --nv puts the driver into libs/.
-_EXPORT = r"""
-set -e
+EXPORT = r"""
 mkdir -p /.singularity.d/env
 export -p | grep -vE '^declare -x (HOME|HOSTNAME|PWD|OLDPWD|SHLVL|\w*(proxy|PROXY))\b' |
   sed 's/^declare -x/export/' >/.singularity.d/env/10-image.sh
@@ -64,18 +62,12 @@ def require_apptainer(run: Callable[[str, Sink], int], request: Request, where: 
         raise MachineError(f"{where} has no apptainer", _FIX, category="launch")
 
 
-def export_image(workspace: Workspace, into: IO[bytes], stop: Stop) -> None:
-    argv = ["bash", "-o", "pipefail", "-c", _EXPORT]
-    require("exporting the image", lambda said: workspace.run(argv, said, stop, data=into.write))
-    into.flush()
-
-
 class Apptainer:
     """One image on the nodes of one run. It stays there, under its id, for later runs."""
 
     def __init__(self, request: Request, image_id: str) -> None:
         parent = posixpath.dirname(request.folder)
-        name = digest(image_id, _EXPORT)[:32]
+        name = digest(image_id, EXPORT)[:32]
         self._request = request
         self._start = request.environment + assignments({"folder": request.folder})
         self._start += f"image={shlex.quote(parent)}/pipelines.images.$UID/{name}\n"
@@ -97,6 +89,7 @@ class Apptainer:
             return 0
         with tempfile.NamedTemporaryFile() as packed:
             export(packed)
+            packed.flush()
 
             def send(node: Node) -> bool:
                 if b"lacks-image" not in look(node):
@@ -109,7 +102,8 @@ class Apptainer:
                 return True
 
             # On a shared file system, the first node's copy serves them all.
-            return send(lacking[0]) + sum(side_by_side(send, lacking[1:]))
+            sent = [send(lacking[0]), *side_by_side(send, lacking[1:])]
+            return sent.count(True)
 
     def inside(self, *argv: str) -> str:
         """Write the script that runs a command in the image, with the script's own arguments.

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from pipelines.cluster.launchers import Command, Node, mpirun
+from pipelines.cluster.launchers import Command, Node
 from pipelines.cluster.nodes import Request, numbered_nodes, require
 from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.matrix.cells import CONTAINER_ROOT
@@ -15,6 +15,7 @@ from pipelines.support.stop import Stop
 from pipelines.support.threads import side_by_side
 
 _SSH = "/run/pipelines-ssh"
+BETWEEN_NODES = f"-F {_SSH}/config"
 _MAKE_KEY = "cd /tmp && ssh-keygen -q -t ed25519 -N '' -f key && tar -c key key.pub && rm key*"
 # One key is both the user's and every host's, so host keys are checked without an exchange.
 _START_SSHD = rf"""
@@ -44,13 +45,6 @@ for _ in {{1..150}}; do
   sleep 0.02
 done
 """
-
-
-def command_for(request: Request, nodes: Sequence[Node], folder: str) -> Command:
-    ssh_options = f"-F {_SSH}/config"
-    return mpirun(
-        nodes, folder, request.mpi_options, request.mpi_variables, ssh_options=ssh_options
-    )
 
 
 class ContainerNodes:
@@ -88,7 +82,7 @@ class ContainerNodes:
         return self._containers[node].run(["bash", "-c", script], output, stop)
 
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
-        script = f"ssh -n -F {_SSH}/config {node.name} true"
+        script = f"ssh -n {BETWEEN_NODES} {node.name} true"
         return self.run_on(self.nodes[0], script, output, stop) == 0
 
     def put(self, node: Node, archive: IO[bytes], stop: Stop) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pipelines.cluster.apptainer import require_apptainer
-from pipelines.cluster.launchers import Command, Node, mpirun, srun
+from pipelines.cluster.launchers import Command, Node
 from pipelines.cluster.nodes import Request, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError, PipelinesError
@@ -49,16 +49,6 @@ class JobId(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.number} on {self.cluster}" if self.cluster else self.number
-
-
-def command_for(request: Request, nodes: Sequence[Node], folder: str, job: JobId) -> Command:
-    """Make the launcher's command.
-
-    mpi-options are written for mpirun, so giving any chooses it unless the cluster says.
-    """
-    if (request.cluster.launcher or ("mpirun" if request.mpi_options else "srun")) == "srun":
-        return srun(nodes, folder, request.mpi_options, request.mpi_variables, job.step_options)
-    return mpirun(nodes, folder, request.mpi_options, request.mpi_variables)
 
 
 def sbatch_command(request: Request) -> list[str]:

@@ -1,12 +1,12 @@
 """Nodes as SSH hosts. mpirun runs on the first, which must be able to log in to the others."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
-from pipelines.cluster.launchers import Command, Node, mpirun
+from pipelines.cluster.launchers import Command, Node
 from pipelines.cluster.nodes import Request, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError
@@ -14,7 +14,7 @@ from pipelines.support import processes
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
-_BETWEEN_HOSTS = "-oBatchMode=yes -oStrictHostKeyChecking=yes"
+BETWEEN_NODES = "-oBatchMode=yes -oStrictHostKeyChecking=yes"
 _FINAL_REFUSALS = {
     b"Host key verification failed": "Check the host's key, then add it to your known_hosts.",
     b"Permission denied": "Give ssh a key that the host accepts, in ssh-options or ~/.ssh/config.",
@@ -24,12 +24,6 @@ _FINAL_REFUSALS = {
 def planned_nodes(request: Request, folder: Path) -> list[Node]:
     hosts = read_hostfile(folder / Path(str(request.cluster.hostfile)).expanduser())
     return pick_hosts(hosts, request.nodes, request.ranks_per_node)
-
-
-def command_for(request: Request, nodes: Sequence[Node], folder: str) -> Command:
-    return mpirun(
-        nodes, folder, request.mpi_options, request.mpi_variables, ssh_options=_BETWEEN_HOSTS
-    )
 
 
 class SshNodes(RemoteNodes):

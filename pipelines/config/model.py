@@ -274,8 +274,8 @@ class Variant(Common, frozen=True, kw_only=True):
     """The keys of a job, each of which a variant may set too."""
 
     run: str | None = None
-    """The command. Without it, `unit` and a job under a tool run the build system's tests, and
-    fail if there are none."""
+    """The command. Without it, `unit` and a job with `valgrind` or `compute-sanitizer` run the
+    build system's tests, and fail if there are none."""
     nox: str | None = None
     """A nox session instead, on the host and in no cell. It passes only if nox reports that it
     ran."""

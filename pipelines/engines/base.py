@@ -10,7 +10,7 @@ import msgspec
 
 from pipelines.errors import MachineError
 from pipelines.matrix.cells import Cell, Toolchain
-from pipelines.support.processes import Sink
+from pipelines.support.processes import STRICT_BASH, Sink
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 
@@ -151,7 +151,11 @@ class ImageStore(Protocol):
 
     def import_root(self, archive: IO[bytes], tag: str, stop: Stop) -> str: ...
 
-    def require_pullable(self, name: str) -> None: ...
+    def digest_at_registry(self, name: str, login: dict[str, str] | None = None) -> str:
+        """Ask which image a pull would bring, and raise EngineRefused if it would bring none."""
+
+    def digests(self, image: str) -> list[str]:
+        """List those under which a local image was pulled or pushed."""
 
     def pull(self, name: str, stop: Stop, login: dict[str, str] | None = None) -> str: ...
 
@@ -195,6 +199,15 @@ class Engine(ABC):
     @abstractmethod
     def describe(self) -> tuple[str, Path | None]:
         """Check that the engine works. Return what it is, and where on this machine its data is."""
+
+    def run_once(
+        self, image: str | None, script: str, data: Sink, stop: Stop, files: IO[bytes] | None = None
+    ) -> None:
+        """Run one of our own scripts in a workspace that is thrown away. It must not fail."""
+        said = bytearray()
+        with self.workspace(WorkspaceSpec(tree="", image=image), stop) as workspace:
+            if workspace.run([*STRICT_BASH, script], said.extend, stop, data=data, files=files):
+                raise MachineError("a command in the image failed", said.decode(errors="replace"))
 
     @property
     def builds_have_own_network(self) -> bool:

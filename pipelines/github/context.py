@@ -42,7 +42,7 @@ _CRON_FIELD = r"(\*|\w+(-\w+)?)(/\d+)?"
 def context_of(project: Project, name: str) -> dict[str, Any]:
     """Make the templates' variables. `name` tells a second matrix.yaml from the first."""
     config = project.config
-    github = project.config.github
+    github = config.github
     matrix = project.matrix
     _check(github)
     folder = project.folder.relative_to(project.root).as_posix()

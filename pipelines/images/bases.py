@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipelines.engines.base import EngineRefused, ImageStore
 from pipelines.errors import MachineError, RunFailure
-from pipelines.images.recipe import Base
+from pipelines.images.stages import Base
 from pipelines.support import processes
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop

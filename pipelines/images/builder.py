@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from pipelines.engines.base import LABEL, BuildRequest, Engine, EngineRefused, WorkspaceSpec
+from pipelines.engines.base import LABEL, BuildRequest, Engine, EngineRefused
 from pipelines.errors import ImageFailure, MachineError, PipelinesError, RunFailure, Stopped
 from pipelines.images.bases import Bases, is_out_of_reach, name_at_mirror
 from pipelines.images.cuda import add_toolkit, fetch_part
 from pipelines.images.file_index import Provider, find_providers
-from pipelines.images.recipe import REPOSITORY, Base, FileIndex, Stage
 from pipelines.images.secrets import run_with_secrets, secret_values
+from pipelines.images.stages import REPOSITORY, Base, FileIndex, Stage
 from pipelines.matrix.provisions import Provision
 from pipelines.project.dockerfile import buildkit_syntax
 from pipelines.support.archives import new_archive
-from pipelines.support.files import locked
+from pipelines.support.files import locked, tail_of
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest, printable, slug
@@ -32,7 +32,9 @@ _NO_SUCH_PACKAGE = re.compile(
     r"Unable to locate package \S+|Package '\S+' has no installation candidate"
     r"|No match for argument: \S+|Version '\S+' for '\S+' was not found"
 )
-_QUOTED_COMMAND = re.compile(r"""The command '.*'|process ".*"|(?<=running )\[.*\]""", re.DOTALL)
+_QUOTED_COMMAND = re.compile(
+    r"""(?<=command )'.*'|(?<=process )".*"|(?<=running )\[.*\]""", re.DOTALL
+)
 _DENIED = re.compile(r"(?i)denied|unauthorized|authoriz\w+ failed|no basic auth|\b40[13]\b")
 _SYNTAX = re.compile(r"#\s*syntax\s*=\s*(\S+)")
 _STANDARD_SYNTAX = re.compile(r"(\S+/)?docker/dockerfile(:1[\d.]*)?")
@@ -106,27 +108,30 @@ class ImageBuilder:
         if stage.own_digests or not all(base.from_catalogue for base in stage.bases):
             return str(self._images.fingerprint(image))
         listed = bytearray()
-        with self._engine.workspace(WorkspaceSpec(tree="", image=image), self._stop) as workspace:
-            if workspace.run(
-                ["bash", "-ec", _CONTENTS], lambda _: None, self._stop, data=listed.extend
-            ):
-                return str(self._images.fingerprint(image))
-        bases = self._images.label(image, _BASES_LABEL)
-        return digest(
-            stage.tag(self.arch), bases, sorted(listed.decode(errors="replace").splitlines())
-        )
+        try:
+            self._engine.run_once(image, _CONTENTS, listed.extend, self._stop)
+        except MachineError:
+            return str(self._images.fingerprint(image))
+        contents = sorted(listed.decode(errors="replace").splitlines())
+        return digest(stage.tag(self.arch), self._images.label(image, _BASES_LABEL), contents)
+
+    def would_pull(self, stage: Stage) -> str | None:
+        """Give the digest of the image that `request` would take from the registry, if it would."""
+        is_usual = all(base.from_catalogue for base in stage.bases)
+        if not (self._looks_in_registry and is_usual) or self._existing(stage):
+            return None
+        return self._images.digest_at_registry(self._in_registry(stage), self._options.login)
 
     def pending(self) -> list[Future[str]]:
         with self._lock:
             return [future for future in self._futures.values() if not future.done()]
 
     def push(self, stage: Stage) -> str:
-        name = f"{self._options.registry}:{stage.tag(self.arch)}"
+        name = self._in_registry(stage)
+        image = self.request(stage).result()
         try:
             with self._progress.activity(f"push {stage.title}"):
-                self._images.push(
-                    self.request(stage).result(), name, self._stop, self._options.login
-                )
+                self._images.push(image, name, self._stop, self._options.login)
         except EngineRefused as refusal:
             fix = "Check the registry's name, and `docker login` with the right to write."
             raise MachineError(f"cannot push {name}: {refusal.said}", fix) from None
@@ -185,16 +190,22 @@ class ImageBuilder:
         found = [self._images.fingerprint(name_at_mirror(base)) for base in stage.bases]
         return digest(found) if any(found) else None
 
+    @property
+    def _looks_in_registry(self) -> bool:
+        options = self._options
+        is_usable = options.registry and options.may_pull and self._registry_in_reach
+        return bool(is_usable) and not options.refresh
+
+    def _in_registry(self, stage: Stage) -> str:
+        return f"{self._options.registry}:{stage.tag(self.arch)}"
+
     def _pulled(self, stage: Stage) -> str | None:
         options = self._options
-        if not (options.registry and options.may_pull and self._registry_in_reach):
-            return None
-        if options.refresh:
+        if not self._looks_in_registry:
             return None
         try:
             with self._progress.activity(f"look for {stage.title} in the registry", quiet=True):
-                name = f"{options.registry}:{stage.tag(self.arch)}"
-                found = self._images.pull(name, self._stop, options.login)
+                found = self._images.pull(self._in_registry(stage), self._stop, options.login)
         except EngineRefused as refusal:
             if is_out_of_reach(refusal) and self._registry_in_reach:
                 self._registry_in_reach = False
@@ -235,7 +246,7 @@ class ImageBuilder:
                 raise
             except EngineRefused as refusal:
                 # The log has the command already, and its words must not be taken for an error.
-                said = _QUOTED_COMMAND.sub("The command", refusal.said)
+                said = _QUOTED_COMMAND.sub("(see above)", refusal.said)
                 log.write(f"{said}\n".encode())
                 raise ImageFailure(_blame(image, refusal, path), path) from None
             except PipelinesError as error:
@@ -300,9 +311,7 @@ class ImageBuilder:
 
 
 def _blame(image: Stage | Base, refusal: EngineRefused, log: Path) -> PipelinesError:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - (1 << 18)))
-        tail = file.read().decode(errors="replace")
+    tail = tail_of(log, 1 << 18)
     cause = f'the image "{image.title}" could not be built'
     dependency = image.dependency if isinstance(image, Stage) else None
     if dependency:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from pipelines.engines.base import Engine, WorkspaceSpec
-from pipelines.errors import MachineError
+from pipelines.engines.base import Engine
 from pipelines.matrix.provisions import Choices, Provision
 from pipelines.support.archives import new_archive
 from pipelines.support.stop import Stop
@@ -43,15 +42,9 @@ def find_providers(
 ) -> dict[Provision, Provider]:
     """Search the image `index`. What no package provides is left out."""
     found = bytearray()
-    said = bytearray()
-    with (
-        new_archive() as files,
-        engine.workspace(WorkspaceSpec(tree="", image=index), stop) as workspace,
-    ):
+    with new_archive() as files:
         files.add_text("clues", "".join(f"{_clue(each)}\n" for each in wanted))
-        argv = ["bash", "-euo", "pipefail", "-c", _SEARCH]
-        if workspace.run(argv, said.extend, stop, data=found.extend, files=files.finish()):
-            raise MachineError("cannot read the file index", said.decode(errors="replace"))
+        engine.run_once(index, _SEARCH, found.extend, stop, files.finish())
     installed, _, lines = found.decode(errors="replace").partition("\n\n")
     return choose_providers(wanted, _owners(lines.splitlines()), installed.split(), preferred)
 

@@ -1,17 +1,14 @@
-"""An image as a chain of stages, each tagged by a hash of itself and of all below it.
+"""The stages of a cell's image, and of a job's.
 
 Stages go from what most cells share to what few do: tools, distro-setup, packages, compiler, CUDA,
 setup, and last a job's own. So a change rebuilds only the stages above it.
 """
 
-import hashlib
-import json
 import platform
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import msgspec
 
@@ -21,162 +18,22 @@ from pipelines.engines.base import LABEL
 from pipelines.errors import InputError
 from pipelines.images import inputs
 from pipelines.images.cuda import requirements_for, toolkit_for
+from pipelines.images.environment import DEPENDENCIES, toolchain_environment, with_prefix
+from pipelines.images.stages import Base, FileIndex, Source, Stage
 from pipelines.images.templates import Templates
 from pipelines.matrix.architectures import ARCHITECTURES, architecture_of
-from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Cell, Toolchain
-from pipelines.matrix.jobs import JobVariant
+from pipelines.matrix.jobs import JobVariant, in_order_of_need
 from pipelines.matrix.provisions import Provision
-from pipelines.project.dockerfile import base_images
 from pipelines.project.project import Project, data_files, data_folders
-from pipelines.results.result import Pinned
 from pipelines.support import processes
 from pipelines.support.archives import Archive
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
-from pipelines.support.text import digest, slug
+from pipelines.support.text import digest
 
-REPOSITORY = "pipelines-image"
-DEPENDENCIES = "/opt/pipelines-dependencies"
-_SEARCHED = {
-    "PATH": ("bin",),
-    "LD_LIBRARY_PATH": ("lib", "lib64"),
-    "LIBRARY_PATH": ("lib", "lib64"),
-    "C_INCLUDE_PATH": ("include",),
-    "CPLUS_INCLUDE_PATH": ("include",),
-    "PKG_CONFIG_PATH": ("lib/pkgconfig", "lib64/pkgconfig", "share/pkgconfig"),
-    "CMAKE_PREFIX_PATH": ("",),
-    "ACLOCAL_PATH": ("share/aclocal",),
-}
 _SETUP_KEY_SECONDS = 120
 _SHARED_ORIGINS = ("settings", "distro", "arch")
-
-
-@dataclass(frozen=True)
-class Base:
-    """An image that is taken as it is."""
-
-    image: str
-    suite: str | None = None
-    """For Debian's own image: the suite from which to make it when no registry is in reach."""
-    from_catalogue: bool = False
-
-    @property
-    def title(self) -> str:
-        return self.image
-
-    @property
-    def digest(self) -> str:
-        return self.image
-
-
-class Build(NamedTuple):
-    """How a dependency is built."""
-
-    packages: Sequence[str]
-    script: str
-
-
-class Source(Protocol):
-    """A dependency, whose sources are fetched only if its stage has to be built."""
-
-    @property
-    def key(self) -> str: ...
-
-    @property
-    def pinned(self) -> Pinned: ...
-
-    def add_to(self, context: Archive) -> Build: ...
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One Dockerfile in an image's chain, with its context."""
-
-    title: str
-    parent: "Stage | Base | None"
-    """None for a project's own Dockerfile, which has its own FROM."""
-    instructions: str
-    files: Mapping[str, inputs.InputFile] = field(default_factory=dict)
-    cuda_parts: tuple[str, ...] = ()
-    target: str | None = None
-    """The architecture of those parts, if it is not the engine's."""
-    key: str = ""
-    is_projects_own: bool = False
-    arguments: Mapping[str, str] = field(default_factory=dict)
-    provisions: tuple[Provision, ...] = ()
-    """Those that the instructions name, and that `index` turns into packages."""
-    index: "FileIndex | None" = None
-    secrets: tuple[str, ...] = ()
-    secret_commands: tuple[str, ...] = ()
-    """Run with the secrets, after the instructions: a Dockerfile's history would keep them."""
-    dependency: Pinned | None = None
-    complete: Callable[[Archive], str] | None = field(default=None, repr=False)
-    """For a dependency: adds its sources to the context, and gives the real instructions."""
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.parent.digest if self.parent else None, self._own_digest)
-
-    @cached_property
-    def _own_digest(self) -> str:
-        files = {n: (hashlib.sha256(f.content).hexdigest(), f.mode) for n, f in self.files.items()}
-        rare = filter(None, [dict(self.arguments), self.secrets, self.secret_commands])
-        return digest(self.instructions, files, self.cuda_parts, self.key, *rare)
-
-    @cached_property
-    def bases(self) -> tuple[Base, ...]:
-        """The images that the whole chain is built on."""
-        if isinstance(self.parent, Stage):
-            return self.parent.bases
-        if self.parent:
-            return (self.parent,)
-        return tuple(map(Base, base_images(self.instructions, self.arguments)))
-
-    @property
-    def chain(self) -> tuple["Stage", ...]:
-        """The stages from the first up to this one."""
-        return (*self.parent.chain, self) if isinstance(self.parent, Stage) else (self,)
-
-    @property
-    def all_cuda_parts(self) -> tuple[str, ...]:
-        return tuple(part for stage in self.chain for part in stage.cuda_parts)
-
-    @property
-    def all_dependencies(self) -> tuple[Pinned, ...]:
-        return tuple(stage.dependency for stage in self.chain if stage.dependency)
-
-    @property
-    def own_digests(self) -> tuple[str, ...]:
-        """Hashes of the stages in which the project's commands may have changed the toolchain."""
-        return tuple(stage._own_digest for stage in self.chain if stage.is_projects_own)
-
-    def tag(self, arch: str) -> str:
-        return f"{slug(self.title)[:60].strip('-.')}-{digest(self.digest, arch)[:20]}"
-
-    def name(self, arch: str) -> str:
-        return f"{REPOSITORY}:{self.tag(arch)}"
-
-    def dockerfile(self) -> str:
-        """Write the whole chain as one file, for reading."""
-        parent = self.parent
-        if isinstance(parent, Stage):
-            below = parent.dockerfile()
-        else:
-            below = f"FROM {parent.image}\n" if parent else ""
-        parts = f"# cuda/ is made from {' '.join(self.cuda_parts)}\n" if self.cuda_parts else ""
-        given = ", ".join(self.secrets)
-        after = "".join(f"# given {given}: RUN {json.dumps(c)}\n" for c in self.secret_commands)
-        return f"{below}\n# {self.title}\n{parts}{self.instructions}{after}".lstrip("\n")
-
-
-@dataclass(frozen=True)
-class FileIndex:
-    """The image that knows which of a distro's packages has which file."""
-
-    stage: Stage
-    portable_names: Mapping[str, str]
-    """The catalogue's name for each package that it knows. These win over others."""
 
 
 class Recipes:
@@ -271,13 +128,11 @@ class Recipes:
     def _dependencies(self, stage: Stage, cell: Cell, layer: Common) -> Stage:
         """Add a stage for each, after those that it needs."""
         wanted = layer.dependencies
-        for name in (
-            wanted.keys() & cell.settings.dependencies if layer is not cell.settings else ()
-        ):
-            cause = f"a job names the dependency {name}, with which {cell.id} is already built"
+        if layer is not cell.settings and (both := wanted.keys() & cell.settings.dependencies):
+            cause = f"a job names the dependency {min(both)}, with which {cell.id} is already built"
             raise InputError(cause, "To try another version, make it a value of an axis.")
         exports = self._exports(cell, layer, has_dependencies=True)
-        for name in _in_order_of_need(wanted):
+        for name in in_order_of_need({name: each.needs for name, each in wanted.items()}):
             assert self._sources is not None
             source = self._sources(name, wanted[name])
             stage = Stage(
@@ -425,28 +280,6 @@ class Recipes:
 _NOTHING = Stage("", None, "")
 
 
-def _in_order_of_need(dependencies: Mapping[str, Any]) -> list[str]:
-    ordered: dict[str, None] = {}
-
-    def place(name: str) -> None:
-        if name in dependencies and name not in ordered:
-            for need in dependencies[name].needs:
-                place(need)
-            ordered[name] = None
-
-    for name in dependencies:
-        place(name)
-    return list(ordered)
-
-
-def with_prefix(paths: Mapping[str, Sequence[str]], prefix: str) -> dict[str, list[str]]:
-    """Put an install's folders first, for programs, compilers and build systems."""
-    found = {name: list(entries) for name, entries in paths.items()}
-    for name, folders in _SEARCHED.items():
-        found[name] = [*(f"{prefix}/{each}".rstrip("/") for each in folders), *found.get(name, ())]
-    return found
-
-
 def _around_compiler(cell: Cell) -> tuple[Settings, Settings]:
     """Split a cell's settings into those of the stages before its compiler, and those after.
 
@@ -470,29 +303,3 @@ def base_of(cell: Cell) -> Base | None:
         return None if setters[-1].dockerfile else Base(str(cell.settings.image))
     distro = cell.toolchain.distro
     return Base(str(distro.image), distro.suite, from_catalogue=True) if distro else None
-
-
-def toolchain_environment(
-    catalogue: Catalogue, tools: Toolchain, packages: Sequence[str]
-) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Return the variables, and the entries for path variables, that an image's tools need."""
-    assert tools.compiler is not None
-    variables = {"CC": tools.compiler.cc, "CXX": tools.compiler.cxx, "CUDA_HOME": tools.cuda_home}
-    paths: dict[str, list[str]] = {"PATH": [f"{tools.cuda_home}/bin"]} if tools.cuda else {}
-    if tools.cuda:  # so that -lcuda and find_library(nccl) work as on a machine that has them
-        paths["LIBRARY_PATH"] = [f"{tools.cuda_home}/lib64/stubs"]
-        paths["CMAKE_PREFIX_PATH"] = [tools.cuda_home]
-    if tools.target:
-        arch = ARCHITECTURES[tools.target]
-        folders = ("usr/local/lib", f"usr/lib/{arch.library_folder}", "usr/share")
-        variables["PKG_CONFIG_LIBDIR"] = ":".join(f"/{each}/pkgconfig" for each in folders)
-        variables |= {"PIPELINES_MACHINE": arch.machine, "LD": f"{arch.triplet}-ld"}
-        # ldconfig passes over the libraries of another machine.
-        paths["LD_LIBRARY_PATH"] = ["/usr/local/lib"]
-        if tools.cuda:
-            paths["LD_LIBRARY_PATH"].append(f"{tools.cuda_home}/lib64")
-    for package in dict.fromkeys(packages):
-        entry = catalogue.package_paths.get(package, {})
-        for name, path in entry.get(tools.distro_name, entry.get(tools.family, {})).items():
-            paths.setdefault(name, []).append(path)
-    return variables, paths

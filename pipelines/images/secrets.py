@@ -5,7 +5,7 @@ from typing import IO
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
-from pipelines.images.recipe import Stage
+from pipelines.images.stages import Stage
 from pipelines.support.log import RunLog, secret_parts
 from pipelines.support.processes import STRICT_BASH, describe_exit
 from pipelines.support.stop import Stop

@@ -1,6 +1,5 @@
 """Dockerfile templates. Their output is kept, so that a cached run need not even load Jinja."""
 
-import contextlib
 import json
 import shlex
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pipelines.errors import InputError
 from pipelines.support import processes
-from pipelines.support.files import write_whole
+from pipelines.support.caching import read_cached, write_cached
 from pipelines.support.text import digest
 
 if TYPE_CHECKING:
@@ -28,15 +27,9 @@ class Templates:
     def render(self, stage: str, **context: object) -> str:
         key = digest(self._sources, stage, context)
         if key not in self._texts:
-            self._texts[key] = self._read(key) or self._render(
-                key, f"{stage}.Dockerfile.j2", context
-            )
+            kept = read_cached(self._kept / key, str)
+            self._texts[key] = kept or self._render(key, f"{stage}.Dockerfile.j2", context)
         return self._texts[key]
-
-    def _read(self, key: str) -> str | None:
-        with contextlib.suppress(OSError, ValueError):
-            return str(json.loads((self._kept / key).read_bytes()))
-        return None
 
     def _render(self, key: str, name: str, context: dict[str, object]) -> str:
         from jinja2 import TemplateError
@@ -45,8 +38,7 @@ class Templates:
             text = self._environment.get_template(name).render(context).strip() + "\n"
         except TemplateError as error:
             raise InputError(f"cannot render images/{name}: {error}") from None
-        with contextlib.suppress(OSError):
-            write_whole(self._kept / key, json.dumps(text))
+        write_cached(self._kept / key, text)
         return text
 
     @cached_property
@@ -56,23 +48,19 @@ class Templates:
 
     @cached_property
     def _environment(self) -> "Environment":
-        return _template_environment(self._folders)
+        from jinja2 import ChoiceLoader, FileSystemLoader, PrefixLoader, StrictUndefined
+        from jinja2.sandbox import SandboxedEnvironment
 
-
-def _template_environment(folders: Sequence[Path]) -> "Environment":
-    from jinja2 import ChoiceLoader, FileSystemLoader, PrefixLoader, StrictUndefined
-    from jinja2.sandbox import SandboxedEnvironment
-
-    shipped = PrefixLoader({"toolkit": FileSystemLoader(folders[0])})
-    environment = SandboxedEnvironment(
-        loader=ChoiceLoader([FileSystemLoader(folders[::-1]), shipped]),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["shell_words"] = _shell_words
-    # In this form of RUN the Dockerfile's own rules for `$`, `\` and line ends do not apply.
-    environment.filters["bash"] = lambda script: json.dumps([*processes.STRICT_BASH, script])
-    return environment
+        shipped = PrefixLoader({"toolkit": FileSystemLoader(self._folders[0])})
+        environment = SandboxedEnvironment(
+            loader=ChoiceLoader([FileSystemLoader(self._folders[::-1]), shipped]),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+        )
+        environment.filters["shell_words"] = _shell_words
+        # In this form of RUN the Dockerfile's own rules for `$`, `\` and line ends do not apply.
+        environment.filters["bash"] = lambda script: json.dumps([*processes.STRICT_BASH, script])
+        return environment
 
 
 def _shell_words(words: Sequence[str]) -> str:

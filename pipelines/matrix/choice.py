@@ -72,14 +72,13 @@ def choose(matrix: Matrix, choice: Choice) -> Chosen:
 
 def find_cell(matrix: Matrix, cell_id: str) -> Cell | None:
     """Find a cell of any tier, dropped or not."""
-    members = (cell for name in matrix.tiers.names for cell in matrix.tiers.members(name))
-    return next((cell for cell in members if cell.id == cell_id.lower()), None)
+    return next((cell for cell in matrix.tiers.all_members() if cell.id == cell_id.lower()), None)
 
 
 def require_cell(matrix: Matrix, cell_id: str) -> Cell:
     if cell := find_cell(matrix, cell_id):
         return cell
-    ids = (cell.id for name in matrix.tiers.names for cell in matrix.tiers.members(name))
+    ids = (cell.id for cell in matrix.tiers.all_members())
     raise InputError(f'no tier has a cell "{cell_id}"', suggest(cell_id, ids, "Cells"))
 
 

@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipelines.analysers import analyser_names
@@ -52,7 +53,7 @@ def resolve_jobs(config: Config, axes: Axes, problems: Problems) -> dict[str, li
         for variant in jobs[name]:
             _check_keys(name, job, variant, problems)
             _check_references(variant, list(jobs), config, problems)
-    return {name: jobs[name] for name in _in_order_of_need(jobs, problems)}
+    return {name: jobs[name] for name in _job_order(jobs, problems)}
 
 
 def _resolve(
@@ -153,7 +154,7 @@ def _check_references(job: JobVariant, jobs: list[str], config: Config, problems
         problems.add(cluster, f'unknown cluster "{cluster}"', suggest(cluster, clusters))
 
 
-def _in_order_of_need(jobs: dict[str, list[JobVariant]], problems: Problems) -> list[str]:
+def _job_order(jobs: dict[str, list[JobVariant]], problems: Problems) -> list[str]:
     needs = {
         name: [need for variant in variants for need in variant.needs if need in jobs]
         for name, variants in jobs.items()
@@ -165,14 +166,19 @@ def _in_order_of_need(jobs: dict[str, list[JobVariant]], problems: Problems) -> 
         culprit = next(need for need in needs[cycle[0]] if need == cycle[1])
         problems.add(culprit, f"jobs need each other: {' -> '.join(cycle)}", "Remove one need.")
         return list(jobs)
+    return in_order_of_need(needs)
+
+
+def in_order_of_need(needs: Mapping[str, Sequence[str]]) -> list[str]:
+    """List names as they are written, except that each comes after those that it needs."""
     ordered: dict[str, None] = {}
 
     def place(name: str) -> None:
-        if name not in ordered:
+        if name in needs and name not in ordered:
             for need in needs[name]:
                 place(need)
             ordered[str(name)] = None
 
-    for name in jobs:
+    for name in needs:
         place(name)
     return list(ordered)

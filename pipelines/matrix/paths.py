@@ -72,17 +72,17 @@ def _compile(pattern: str) -> re.Pattern[str]:
         if token in ("?", "+"):
             if not repeatable:
                 raise ValueError(f'"{token}" repeats the character before it. Write \\{token}.')
-            regex = regex + token
+            regex += token
             repeatable = False
         elif token in _WILDCARDS:
-            regex = regex + _WILDCARDS[token]
+            regex += _WILDCARDS[token]
             repeatable = False
         elif token.startswith("["):
             if not _CLASS.fullmatch(token):
                 raise ValueError("[…] takes letters, digits and ranges such as a-z. Write \\[.")
-            regex = regex + token
+            regex += token
             repeatable = True
         else:
-            regex = regex + re.escape(token[-1])
+            regex += re.escape(token[-1])
             repeatable = True
     return re.compile(regex, re.DOTALL)

@@ -103,6 +103,11 @@ class Plan:
     """Under --since: for each job, why it runs or does not."""
     base: str | None = None
 
+    def narrowed(self, runs: Iterable[Run]) -> "Plan":
+        """Keep only some runs, and what they need."""
+        wanted = with_needs(runs)
+        return Plan(self.tier, [run for run in self.runs if run in wanted])
+
 
 def make_plan(
     matrix: Matrix,
@@ -147,7 +152,7 @@ def runs_of_tiers(matrix: Matrix, tiers: Sequence[str | None], choice: Choice) -
                 raise
             refusals.append(refusal)
         else:
-            runs = {**runs, **{run.id: run for run in plan.runs if run.id not in runs}}
+            runs |= {run.id: run for run in plan.runs if run.id not in runs}
     if refusals and not runs:
         raise refusals[0]
     return list(runs.values())

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -71,6 +71,14 @@ class Tiers:
     def members(self, name: str) -> list[Cell]:
         """List the cells of a tier before any is dropped."""
         return self._members[name]
+
+    def all_members(self) -> Iterator[Cell]:
+        """Yield those of every tier. A cell comes once for each tier that has it."""
+        return (cell for name in self.names for cell in self._members[name])
+
+    def all_cells(self) -> Iterator[Cell]:
+        """Yield those that stay."""
+        return (cell for name in self.names for cell in self.resolve(name).cells)
 
     def resolve(self, name: str) -> TierCells:
         if name not in self._reduced:

@@ -155,7 +155,7 @@ def check_cells(rules: Rules, tiers: Tiers, jobs: list[JobVariant], problems: Pr
     layers = settings_layers(rules.config)
     if not any(layer.steps.configure or layer.cxx or layer.sanitize for layer in layers):
         return
-    for cell in {cell for name in tiers.names for cell in tiers.members(name)}:
+    for cell in set(tiers.all_members()):
         settings = cell.raw_settings
         step = settings.steps.configure
         passes_options = not step or re.search(r"\$\{?[@*1]", step)
@@ -186,8 +186,7 @@ def _check_compiler_versions(rules: Rules, tiers: Tiers, problems: Problems) -> 
     known = rules.axes.catalogue.compiler_names()
     for name, value in rules.axes.declared.get("compiler", {}).items():
         if name not in known:
-            members = (cell for tier in tiers.names for cell in tiers.members(tier))
-            cells = [cell for cell in members if cell.values["compiler"] == name]
+            cells = [cell for cell in tiers.all_members() if cell.values["compiler"] == name]
             if cells and not any(cell.toolchain.compiler for cell in cells):
                 problems.add(value.typed, f'unknown compiler "{name}"', f"{cells[0].obstacle}.")
 
@@ -212,12 +211,12 @@ def _check_clusters(config: Config, problems: Problems) -> None:
 
 def warnings(rules: Rules, tiers: Tiers, jobs: list[JobVariant]) -> Iterator[Problem]:
     yield from tiers.warnings
-    cells = {c for name in tiers.names for c in tiers.members(name) if not c.drop_reason}
+    cells = {cell for cell in tiers.all_members() if not cell.drop_reason}
     used = {pair for cell in cells for pair in cell.values.items()}
     for axis, values in rules.axes.declared.items():
         for value in values.values():
             if (axis, value.name) not in used:
-                members = (c for name in tiers.names for c in tiers.members(name))
+                members = tiers.all_members()
                 reasons = (c.drop_reason for c in members if c.values[axis] == value.name)
                 at = position_of(value.typed)
                 what = f"{axis} {value.name}"

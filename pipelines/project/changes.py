@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from pipelines.errors import InputError
-from pipelines.git import GitError
+from pipelines.git import GitError, Repository
 from pipelines.matrix.matrix import Matrix
 from pipelines.matrix.paths import escape, matches
 from pipelines.matrix.plan import Changes
@@ -35,10 +34,9 @@ def changes_since(project: Project, ref: str) -> Changes:
 
 def matrix_at(project: Project, ref: str) -> Matrix | None:
     """Read the matrix.yaml of a commit, or return None if it has none."""
-    repository = project.repository
-    if not (repository and (commit := repository.commit(ref))):
-        raise InputError(f'git does not know "{ref}" here', "Name a branch, a tag or a commit.")
-    data = repository.file_at(commit, project.file.relative_to(project.root).as_posix())
+    commit = project.commit_named(ref)
+    path = project.file.relative_to(project.root).as_posix()
+    data = Repository(project.root).file_at(commit, path)
     old = project.file.with_name(f"{project.file.name}@{commit[:12]}")
     return None if data is None else read_matrix(data, old, check_paths=False)
 

@@ -16,10 +16,8 @@ from pipelines.project.snapshot import Snapshot, take_snapshot
 
 def base_commit(project: Project, ref: str) -> str:
     """Find the commit at which the checkout left a branch, or the one that `ref` names."""
-    repository = project.repository
-    if not (repository and (commit := repository.commit(ref))):
-        raise InputError(f'git does not know "{ref}" here', "Fetch it, or check its spelling.")
-    return repository.ask("merge-base", commit, "HEAD") or commit
+    commit = project.commit_named(ref)
+    return git.Repository(project.root).ask("merge-base", commit, "HEAD") or commit
 
 
 @contextlib.contextmanager

@@ -73,7 +73,8 @@ def _without_heredoc_bodies(dockerfile: str) -> str:
     continued = False
     for line in dockerfile.splitlines():
         if ends and not continued:
-            ends = ends[line.strip() == ends[0] :]
+            if line.strip() == ends[0]:
+                ends.pop(0)
         elif not re.match(r"(?i)\s*(#|run\s*\[)", line):
             kept.append(line)
             ends += _heredoc_ends(line)

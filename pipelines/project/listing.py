@@ -1,12 +1,10 @@
 """What files hold, without the files: a state for each name, from which keys are made."""
 
-import hashlib
-import os
 import posixpath
 from collections.abc import Mapping
 from functools import cached_property
 
-import msgspec
+from pipelines.support.text import digest
 
 FILE, PROGRAM, LINK = "fxl"
 """The first letter of a state. The link's target follows, or the file's SHA-256 and its size."""
@@ -17,7 +15,7 @@ _SIZE_STARTS = 65
 
 
 class Listing:
-    """The states of the sources, by `portable_name`, and a hash of their repository's."""
+    """The states of the sources, by name, and a hash of their repository's."""
 
     def __init__(self, states: Mapping[str, str], repository: str = "") -> None:
         self.states = states
@@ -25,13 +23,13 @@ class Listing:
 
     @cached_property
     def digest(self) -> str:
-        return _hash([self.states, self.repository])
+        return digest(self.states, self.repository)
 
     @cached_property
     def shape(self) -> str:
         """A hash of every name, with its `outline`."""
         outlines = {name: outline(state) for name, state in self.states.items()}
-        return _hash([outlines, bool(self.repository)])
+        return digest(outlines, bool(self.repository))
 
     @cached_property
     def by_basename(self) -> dict[str, list[str]]:
@@ -55,16 +53,3 @@ def size_in(state: str) -> str:
 
 def content_in(state: str) -> str:
     return state[1:_SIZE_STARTS]
-
-
-def portable_name(name: str) -> str:
-    """Spell a file's name so that JSON can hold it even if it is not UTF-8."""
-    return name if name.isascii() else os.fsencode(name).decode("latin-1")
-
-
-def real_name(portable: str) -> str:
-    return portable if portable.isascii() else os.fsdecode(portable.encode("latin-1"))
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

@@ -70,6 +70,11 @@ class Project:
     def commit(self) -> str | None:
         return self.repository.commit() if self.repository else None
 
+    def commit_named(self, ref: str) -> str:
+        if commit := self.repository and self.repository.commit(ref):
+            return commit
+        raise InputError(f'git does not know "{ref}" here', "Fetch it, or check its spelling.")
+
 
 def open_project(file: str | Path | None = None) -> Project:
     """Open the project of `file`, or of the matrix.yaml in the current folder or above it."""

@@ -23,7 +23,7 @@ import msgspec
 from pipelines import git
 from pipelines.errors import InputError
 from pipelines.project.flaws import FLAWS, Flaw, flaw_in
-from pipelines.project.listing import FILE, LINK, PROGRAM, Listing, portable_name, real_name
+from pipelines.project.listing import FILE, LINK, PROGRAM, Listing
 from pipelines.project.source_files import list_files
 from pipelines.support.archives import Archive
 from pipelines.support.files import write_whole
@@ -49,7 +49,7 @@ class Sources:
         self._odd: dict[str, int] = {}
         for name in list_files(folder, self.warnings):
             if found := examine(name):
-                states[name if name.isascii() else portable_name(name)] = found[0]
+                states[name] = found[0]
                 if found[1] is not None:
                     self._odd[name] = found[1]
         self.listing = Listing(states, digest(self._history.state) if self._history else "")
@@ -57,7 +57,7 @@ class Sources:
         for name, target in links:
             if posixpath.normpath(posixpath.join(name, "..", target)).startswith("../"):
                 outside = "links outside the source folder; builds cannot follow it"
-                self.warnings.append(f"{real_name(name)} {outside}")
+                self.warnings.append(f"{name} {outside}")
         for flaw in FLAWS:
             if names := [name for name, its in self.suspects.items() if its is flaw]:
                 self.warnings.append(f"{flaw.what}: {comma_separated(names)}. {flaw.fix}")
@@ -96,7 +96,7 @@ class Snapshot(Sources):
 
     @property
     def names(self) -> list[str]:
-        return list(map(real_name, self.listing.states))
+        return list(self.listing.states)
 
     def read(self, name: str) -> bytes:
         offset, size = self._places[name]
@@ -108,10 +108,10 @@ class Snapshot(Sources):
         archive.add_folder(prefix)
         with self._lock:
             for name in names:
-                state = self.listing.states[portable_name(name)]
+                state = self.listing.states[name]
                 offset, size = self._places[name]
                 if state[0] == LINK:
-                    archive.add_link(f"{prefix}/{name}", real_name(state[1:]))
+                    archive.add_link(f"{prefix}/{name}", state[1:])
                 else:
                     self._spool.seek(offset)
                     mode = 0o755 if state[0] == PROGRAM else 0o644
@@ -152,7 +152,8 @@ def list_with_stat_cache(folder: Path, memory: Path, *, with_git: bool = False) 
         if (last := known.get(name)) and last[0] == marks:
             kept[name] = last
             return last[1]
-        if (found := _examine(folder, name, len)) and marks[3] < settled and name.isascii():
+        found = _examine(folder, name, len)
+        if found and marks[3] < settled and (name + found[0]).isascii():  # MessagePack is UTF-8
             kept[name] = marks, found
         return found
 
@@ -168,7 +169,7 @@ def _examine(folder: Path, name: str, copy: Callable[[bytes], object]) -> _Found
     try:
         mode = os.lstat(path).st_mode
         if stat.S_ISLNK(mode):
-            return LINK + portable_name(os.readlink(path)), None
+            return LINK + os.readlink(path), None
         if not stat.S_ISREG(mode):
             return None
         with open(path, "rb", buffering=0) as file:

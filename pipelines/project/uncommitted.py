@@ -9,6 +9,7 @@ from pipelines import git
 from pipelines.project.project import Project
 from pipelines.project.source_files import list_files
 from pipelines.support.files import sha256_of
+from pipelines.support.text import encodable
 
 # What people and tools write into a checkout between a run and its report.
 _OUTPUT = re.compile(r"(?<!CMakeLists)\.(log|out|err|txt|json|xml|html|md|sarif|pyc|tar)$")
@@ -18,10 +19,7 @@ def uncommitted_files(project: Project) -> dict[str, str]:
     """Hash each of the project's files that differs from the commit, by its path from the root."""
     folders = {project.folder, project.source}
     paths = (path for folder in folders for path in _differing(folder))
-    return {
-        os.fsencode(os.path.relpath(path, project.root)).decode(errors="replace"): _hash(path)
-        for path in paths
-    }
+    return {encodable(os.path.relpath(path, project.root)): _hash(path) for path in paths}
 
 
 def with_new_outputs(project: Project, before: Mapping[str, str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from pipelines.engines.base import WorkspaceSpec
 from pipelines.errors import ExitStatus, InputError, MachineError, RunFailure
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.matrix import resolve_matrix
-from pipelines.matrix.plan import Plan, Run, make_plan, with_needs
+from pipelines.matrix.plan import Plan, Run, make_plan
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot
 from pipelines.release import packages
@@ -113,18 +113,16 @@ class Builder:
         """Run only the jobs that hold a version to the ABI."""
         project = _for_release(project, version, 0)
         whole = release_plan(project)
-        wanted = with_needs(run for run in whole.runs if run.job.spec.abi)
-        if plan := [run for run in whole.runs if run in wanted]:
+        plan = whole.narrowed(run for run in whole.runs if run.job.spec.abi)
+        if plan.runs:
             options = dataclasses.replace(self.options, releasing=version)
             with open_runner(project, options, self.progress) as runner:
-                passed = self._run(runner, Plan(whole.tier, plan), f"{version} breaks the ABI")
+                passed = self._run(runner, plan, f"{version} breaks the ABI")
             _require_compatible(project, version, passed)
 
     def _run(self, runner: Runner, plan: Plan, complaint: str) -> dict[Run, Result]:
         """Do a plan, and return its runs that passed, and any others that break the ABI."""
-        verdict = runner.run(plan, self.finished)
-        if runner.interrupted:
-            raise KeyboardInterrupt
+        verdict = runner.run_to_end(plan, self.finished)
         results = {r.id: r for r in verdict.results if r.status == "passed" or r.breaks_abi}
         passed = {run: results[run.id] for run in plan.runs if run.id in results}
         builds = [run for run in plan.runs if run.is_build]
@@ -168,13 +166,11 @@ def _require_compatible(project: Project, version: Version, results: Mapping[Run
     if breaking := next((run for run, result in results.items() if result.breaks_abi), None):
         tags = tags_of(project)
         last = tags.everywhere[str(tags.last_release(None, version))]
-        digits = 2 - bool(version.major)
+        digits = 1 if version.major else 2
         if last.release[:digits] == version.release[:digits]:
             cause = f"{version} breaks the ABI of {last}, as {breaking} found"
-            raise RunFailure(
-                cause,
-                f"Ask for another version, with --bump {'major' if version.major else 'minor'}.",
-            )
+            level = "major" if version.major else "minor"
+            raise RunFailure(cause, f"Ask for another version, with --bump {level}.")
 
 
 def _for_release(project: Project, version: Version, time: int) -> Project:

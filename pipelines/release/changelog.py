@@ -42,7 +42,9 @@ def with_section(changelog: bytes, heading: str, notes: str) -> bytes:
     if newest := re.search(rb"^#{1,2} [^\d\n]{0,40}\d+\.\d", changelog, re.MULTILINE):
         return changelog[: newest.start()] + section + ending + changelog[newest.start() :]
     start = changelog or b"# Changelog" + ending
-    return start + ending * (1 + (not start.endswith(b"\n"))) + section
+    if not start.endswith(b"\n"):
+        start += ending
+    return start + ending + section
 
 
 def without_section(changelog: bytes, tag: str) -> bytes:

@@ -185,12 +185,13 @@ class Kind(NamedTuple):
     families: tuple[str, ...]
     """Of the cells that can make it, the best first."""
     maker: Callable[[Subject], Maker]
+    starts_from_tarball: bool = True
     is_source: bool = False
     """If so one cell makes it, and builds from it. Any other is tried in a clean image."""
 
 
 KINDS: dict[PackageKind, Kind] = {
-    "deb": Kind(("apt",), _deb),
+    "deb": Kind(("apt",), _deb, starts_from_tarball=False),
     "rpm": Kind(("dnf",), _rpm),
     "source-deb": Kind(("apt",), _source_deb, is_source=True),
     "source-rpm": Kind(("dnf", "apt"), lambda subject: _rpm(subject, "SRPMS"), is_source=True),
@@ -211,7 +212,7 @@ def package_job(
         fix = f"It takes a cell with {' or '.join(kind.families)}, and no sanitize or coverage."
         raise InputError(f'no cell of tier "{plan.tier}" can make the package kind {name}', fix)
     start = ""
-    if name != "deb":
+    if kind.starts_from_tarball:
         dist = f'{system.dist}\nmv "${{made[@]}}" "$tarball"'
         start = "tarball=$(mktemp -d)/sources.tar.gz\n"
         start += f"{dist if system.makes_dist(project.source) else _TARBALL_OF_SOURCES}\n"

@@ -81,7 +81,7 @@ def tags_of(project: Project) -> Tags:
 
 
 def branch_of(project: Project) -> str:
-    return repository_of(project).ask("symbolic-ref", "-q", "--short", "HEAD") or ""
+    return repository_of(project).branch() or ""
 
 
 def upstream_of(repository: Repository, branch: str) -> tuple[str, str]:

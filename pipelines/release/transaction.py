@@ -73,10 +73,8 @@ class ReleaseTransaction:
         return went_out
 
     def remote_tag(self, remote: str, tag: str) -> str | None:
-        return (
-            self.repository.run("ls-remote", "--", remote, f"refs/tags/{tag}").partition("\t")[0]
-            or None
-        )
+        listed = self.repository.run("ls-remote", "--", remote, f"refs/tags/{tag}")
+        return listed.partition("\t")[0] or None
 
     def _push(self, journal: Journal, remote: str) -> None:
         refs = [f"{journal.new}:{journal.remote_branch}"] if journal.new != journal.old else []
@@ -122,8 +120,7 @@ class ReleaseTransaction:
         return names(listed)
 
     def _is_at(self, journal: Journal, commit: str) -> bool:
-        branch = self.repository.ask("symbolic-ref", "-q", "--short", "HEAD")
-        return (branch, self.repository.commit()) == (journal.branch, commit)
+        return (self.repository.branch(), self.repository.commit()) == (journal.branch, commit)
 
     def _has(self, commit: str, branch: str = "HEAD") -> bool:
         return self.repository.is_ancestor(commit, branch)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pipelines.errors import InputError
 from pipelines.git import GitError
@@ -51,7 +52,7 @@ def assemble(
         base = plan.base or (baseline.commit if baseline else None)
         coverage = summarise(lines, before, _changed_lines(project, base, lines))
         if not before and baseline and (red := baseline.coverage):
-            coverage = msgspec.structs.replace(coverage, before=red.files, before_is_red=True)
+            coverage = replace(coverage, before=red.files, before_is_red=True)
     gate = dataclasses.replace(gate, coverage=coverage)
     verdict = judge(plan, results, gate)
     report = Report.of(
@@ -86,9 +87,7 @@ def gate_for(project: Project, plan: StoredPlan, baseline: Report | None) -> Gat
 
 
 def _expects_coverage(project: Project, plan: StoredPlan) -> bool:
-    tiers = project.matrix.tiers
-    cells = (cell for name in tiers.names for cell in tiers.resolve(name).cells)
-    measured = {cell.id for cell in cells if cell.raw_settings.coverage}
+    measured = {cell.id for cell in project.matrix.tiers.all_cells() if cell.raw_settings.coverage}
     return any(run.cell in measured for run in plan.runs) and not (plan.why or plan.left_out)
 
 
@@ -126,7 +125,7 @@ def _gather(
                 files.branches.read_bytes(), type=Untaken | None
             )
         log = str(files.log) if files.log.exists() else None
-        results.append(msgspec.structs.replace(result, log=log))
+        results.append(replace(result, log=log))
     latest = {each.id: each.attempt for each in sorted(results, key=lambda each: each.attempt)}
     lines = merge_lines(own for each, own in covered if each.attempt == latest[each.id])
     return results, lines, untaken

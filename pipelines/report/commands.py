@@ -25,6 +25,7 @@ class Commands:
         words = [result.job] if result.job in JOB_TASKS else ["run", result.job]
         words += ["--only", result.cell] if result.cell else []
         words += ["--variant", result.variant] if result.variant else []
+        words += ["--against", result.against[:12]] if result.against else []
         for test in tests if result.selects_tests and len(tests) <= _MOST_TESTS else ():
             words += ["--test", re.sub(r"[][*?\\]", r"\\\g<0>", test)]
         flags = (*self.flags, *(self.node_flags if result.job != "build" else ()))

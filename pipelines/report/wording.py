@@ -62,7 +62,7 @@ def _by_standing(report: Report, group: Group) -> list[Group]:
 
 def _failure(report: Report, group: Group, commands: Commands) -> Failure:
     first = group.first
-    cause = group.first.cause
+    cause = first.cause
     has_failed = first.status == "failed"
     standing = report.compare_with_baseline(group.results, group.tests) if has_failed else ""
     heading = group.extent + (f" ({standing})" if standing else "")

@@ -5,6 +5,7 @@ from statistics import median
 from typing import Any, Literal, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from pipelines.errors import ExitStatus
 from pipelines.matrix.plan import RunId
@@ -185,6 +186,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     left_out: tuple[LeftOut, ...] = ()
     stacks: tuple[Stack, ...] = ()
     metrics: tuple[Figure, ...] = ()
+    against: str | None = None
+    """The commit with which those were to be compared."""
     dependencies: tuple[Pinned, ...] = ()
     breaks_abi: bool = False
     """Whether a library changed under its users, with a new soname or not."""
@@ -237,6 +240,6 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def passed_after(self, failure: "Result") -> "Result":
         """Mark a pass as flaky, and with it each test that had failed."""
         failed = set(failure.tests_that("failed"))
-        cases = tuple(msgspec.structs.replace(c, flaky=c.name in failed) for c in self.cases)
+        cases = tuple(replace(c, flaky=c.name in failed) for c in self.cases)
         why = {name: getattr(failure, name) for name in ("cause", "reason", "step", "fix")}
-        return msgspec.structs.replace(self, flaky=True, cases=cases, **why)
+        return replace(self, flaky=True, cases=cases, **why)

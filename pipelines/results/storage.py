@@ -82,7 +82,7 @@ class RunFiles:
         of_any = [self.log, self.artifacts, self.coverage, self.branches]
         logs = (self.folder / name for name in _BUILD_LOGS)
         of_build = [self.install, self.compile_commands, self.generated, *logs]
-        return of_any + of_build * self._is_build
+        return of_any + of_build if self._is_build else of_any
 
     def clear(self, *, keep_result: bool = False, keep_earlier_logs: bool = False) -> None:
         """Remove the run's files. The result goes first, so no old pass stands beside new files."""

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.provisions import Choices
@@ -27,19 +27,19 @@ def with_advice(result: Result, suspects: Mapping[str, Flaw], find: FindPackages
     context = "\n".join([*cause.context, cause.line])
     for name, flaw in suspects.items():
         if posixpath.basename(name) in context:
-            return msgspec.structs.replace(result, fix=f"{name} is one of the {flaw}")
+            return replace(result, fix=f"{name} is one of the {flaw}")
     if cause.category == "missing-dependency":
         needs = missing_in(context) or probed_in_vain(context)[:1]
         of_cuda = (cuda_package_of(need[0]) for need in needs)
         if (part := next((each for each in of_cuda if each is not None), None)) is not None:
             fix = f"Add {part} to cuda-packages." if part else _PART_OF_CUDA
-            return msgspec.structs.replace(result, fix=fix)
+            return replace(result, fix=fix)
         packages = find(needs) if needs else None
         if packages:
-            return msgspec.structs.replace(result, fix=f"Add to packages: {', '.join(packages)}.")
+            return replace(result, fix=f"Add to packages: {', '.join(packages)}.")
         if packages is not None:
             hint = f"No further package of this distro has {needs[0][0].name}. Check its name and"
-            cause = msgspec.structs.replace(cause, hint=f"{hint} its path, or get it in setup.")
-            result = msgspec.structs.replace(result, cause=cause)
+            cause = replace(cause, hint=f"{hint} its path, or get it in setup.")
+            result = replace(result, cause=cause)
     notes = (f"the checkout has {flaw}" for flaw in dict.fromkeys(suspects.values()))
-    return msgspec.structs.replace(result, notes=(*result.notes, *notes))
+    return replace(result, notes=(*result.notes, *notes))

@@ -42,8 +42,8 @@ class Bisection:
         self.trials: list[Trial] = []
 
     def first_bad(self, good_ref: str, bad_ref: str) -> str:
-        good = self._commit(good_ref)
-        bad = self._commit(bad_ref)
+        good = self._project.commit_named(good_ref)
+        bad = self._project.commit_named(bad_ref)
         if good == bad or not self._original.is_ancestor(good, bad):
             raise InputError(
                 f"{good_ref} does not come before {bad_ref}", "Name an earlier commit."
@@ -71,11 +71,6 @@ class Bisection:
     @property
     def _tried(self) -> set[str]:
         return {trial.commit for trial in self.trials}
-
-    def _commit(self, ref: str) -> str:
-        if commit := self._original.commit(ref):
-            return commit
-        raise InputError(f'"{ref}" names no commit', "Fetch it, or check its spelling.")
 
     def _try(self, commit: str, fault: Result) -> Mark:
         try:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pipelines.config.model import Dependency
 from pipelines.errors import InputError, PipelinesError, RunFailure
-from pipelines.images.recipe import DEPENDENCIES, Build
+from pipelines.images.environment import DEPENDENCIES
 from pipelines.images.remotes import Remotes
+from pipelines.images.stages import Build
 from pipelines.project.snapshot import take_snapshot
 from pipelines.results.result import Pinned
 from pipelines.runner.systems import SYSTEMS, detect_system

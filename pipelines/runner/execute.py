@@ -93,6 +93,7 @@ class Executor(msgspec.Struct, frozen=True):
                 log=str(files.log),
                 key=inputs.keys.key(job.reads),
                 image=inputs.image,
+                against=inputs.against if spec.job.metrics else None,
                 why=why,
             )
             if result.status != "failed" or isinstance(error, FoundFault):  # a race is no flake
@@ -197,10 +198,9 @@ class Executor(msgspec.Struct, frozen=True):
 
         if isinstance(error, FoundFault):
             line = mask(str(error.first))
-            context = (line, f"{error.first.line:5} | {mask(error.first.source)}")
-            return Cause(
-                category="test", line=line, context=context[: 1 + bool(error.first.source)]
-            )
+            source = [f"{error.first.line:5} | {mask(error.first.source)}"]
+            context = (line, *source) if error.first.source else (line,)
+            return Cause(category="test", line=line, context=context)
         if isinstance(error, TimedOut) and files.log.exists():
             without_our_note = replace(self.triage, noise=(*self.triage.noise, "^# "))
             if told := diagnose_file(files.log, without_our_note):

@@ -13,12 +13,14 @@ import msgspec
 from pipelines.engines.base import Engine
 from pipelines.errors import CannotHonour, MachineError
 from pipelines.images.bases import name_at_mirror
-from pipelines.images.recipe import Stage
+from pipelines.images.stages import Stage
 from pipelines.runner.options import RunOptions
+from pipelines.runner.reuse.caches import Caches
 from pipelines.runner.spec import RunSpec
-from pipelines.support.files import write_whole
+from pipelines.support.caching import read_cached, write_cached
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
+from pipelines.support.text import digest
 
 if TYPE_CHECKING:
     from pipelines.images.builder import ImageBuilder
@@ -42,13 +44,20 @@ class _Seen(msgspec.Struct):
 
 
 class PlanImages:
-    """The provider of each run's image. `last_seen` starts no engine, and loads no SDK."""
+    """The provider of each run's image. For one that it has seen it starts no engine."""
 
     def __init__(
-        self, engine: Engine, options: RunOptions, logs: Path, progress: Progress, stop: Stop
+        self,
+        engine: Engine,
+        options: RunOptions,
+        caches: Caches,
+        logs: Path,
+        progress: Progress,
+        stop: Stop,
     ) -> None:
         self._engine = engine
         self._options = options
+        self._caches = caches
         self._logs = logs
         self._progress = progress
         self._stop = stop
@@ -56,6 +65,7 @@ class PlanImages:
         self._builder: ImageBuilder | None = None
         self._identities: dict[str, str] = {}
         self._base_id = functools.cache(engine.image_id)
+        self._seen_elsewhere: dict[str, SeenImage | None] = {}
 
     def request(self, spec: RunSpec) -> Future[str] | None:
         """Start making the run's image, if it has one and that has not begun."""
@@ -82,7 +92,7 @@ class PlanImages:
         """Return the run's image as it was, unless one of its bases has changed since."""
         image = self._seen.images.get(spec.image.tag(self._seen.arch)) if spec.image else None
         if image is None:
-            return None
+            return self._in_registry(spec.image) if spec.image else None
         try:
             is_same = all(self._base_id(name) == last for name, last in image.bases.items())
         except MachineError:
@@ -120,6 +130,17 @@ class PlanImages:
         if self._builder:
             wait(self._builder.pending(), timeout=10)
 
+    def _in_registry(self, stage: Stage) -> SeenImage | None:
+        """Find what another machine has seen of the image that is in the registry now."""
+        if stage.digest not in self._seen_elsewhere:
+            self._seen_elsewhere[stage.digest] = None
+            with contextlib.suppress(MachineError):
+                has_both = self._options.registry and self._options.shared_cache
+                if pin := has_both and self.builder.would_pull(stage):
+                    found = self._caches.read_shared(digest(stage.digest, pin), SeenImage)
+                    self._seen_elsewhere[stage.digest] = found
+        return self._seen_elsewhere[stage.digest]
+
     @cached_property
     def _seen(self) -> _Seen:
         return self._read()
@@ -137,12 +158,9 @@ class PlanImages:
             now = SeenImage(image, self._identities[stage.digest], bases, has_own_base)
             if (self._seen.arch, self._seen.images.get(stage.tag(arch))) != (arch, now):
                 self._seen = _Seen(arch, self._read().images | {stage.tag(arch): now})
-                write_whole(self._engine.records / "images.json", msgspec.json.encode(self._seen))
+                write_cached(self._engine.records / "images.json", self._seen)
+            for pin in self._engine.images().digests(image) if self._options.shared_cache else ():
+                self._caches.write_shared(digest(stage.digest, pin), now)
 
     def _read(self) -> _Seen:
-        try:
-            return msgspec.json.decode(
-                (self._engine.records / "images.json").read_bytes(), type=_Seen
-            )
-        except (OSError, msgspec.DecodeError):
-            return _Seen()
+        return read_cached(self._engine.records / "images.json", _Seen) or _Seen()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from pipelines.errors import CannotHonour, PipelinesError, RunFailure
-from pipelines.images.recipe import Stage
+from pipelines.images.stages import Stage
 from pipelines.matrix.plan import Plan, Run, describe, with_needs
 from pipelines.results.result import Result
 from pipelines.runner.plan_images import PlanImages
@@ -98,9 +98,7 @@ def try_images(
         own = (run for run in runs if run.cell is cell)
         trials[image.name] = with_needs(r for r in own if all(map(_runs_anywhere, with_needs([r]))))
     chosen = set().union(*trials.values())
-    verdict = runner.run(Plan("images", [run for run in runs if run in chosen]), finished)
-    if runner.interrupted:
-        raise KeyboardInterrupt
+    verdict = runner.run_to_end(Plan("images", [run for run in runs if run in chosen]), finished)
     red = {each.id for each in verdict.results if each.exit_status}
     for image in wanted:
         if failed := [str(run) for run in trials.get(image.name, ()) if run.id in red]:

@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from pipelines.config.merge import merge
 from pipelines.config.model import Common, Variant
 from pipelines.engines.base import Abilities, Folders, Resources
 from pipelines.errors import CannotHonour, InputError
-from pipelines.images.recipe import DEPENDENCIES, Stage, toolchain_environment, with_prefix
+from pipelines.images.environment import DEPENDENCIES, toolchain_environment, with_prefix
+from pipelines.images.stages import Stage
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Cell, Toolchain
 from pipelines.matrix.plan import Run
@@ -54,7 +56,8 @@ def resolve_cell(
     steps = {}
     for name, own in msgspec.structs.asdict(settings.steps).items():
         applies = name != "bootstrap" or any(file in files for file in system.bootstrap_inputs)
-        steps[name] = getattr(system, name) * applies if own is None else own
+        usual = getattr(system, name) if applies else ""
+        steps[name] = usual if own is None else own
     flags = [each.flags(settings) for each in instruments]
     return CellSpec(
         id=cell.id,
@@ -152,7 +155,7 @@ def with_only_tests(spec: RunSpec, globs: tuple[str, ...]) -> RunSpec:
     if globs and not spec.selects_tests:
         fix = "A command of your own finds the globs in $PIPELINES_TESTS, one on each line."
         raise InputError(f'--test cannot choose among the tests of job "{spec.id[0]}"', fix)
-    return msgspec.structs.replace(spec, only_tests=globs)
+    return replace(spec, only_tests=globs)
 
 
 def require_abilities(spec: RunSpec, abilities: Abilities) -> list[str]:
@@ -185,4 +188,4 @@ def require_abilities(spec: RunSpec, abilities: Abilities) -> list[str]:
 def _without_policy(layer: T) -> T:
     unset = type(layer)()
     names = (name for name in _POLICY if name in layer.__struct_fields__)
-    return msgspec.structs.replace(layer, **{name: getattr(unset, name) for name in names})
+    return replace(layer, **{name: getattr(unset, name) for name in names})

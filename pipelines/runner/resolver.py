@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 
 from pipelines.engines.base import Engine, Folders
-from pipelines.images.recipe import FileIndex, Recipes, Stage
+from pipelines.images.recipe import Recipes
 from pipelines.images.remotes import Remotes
+from pipelines.images.stages import FileIndex, Stage
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.plan import Run
 from pipelines.project.makefiles import own_variables

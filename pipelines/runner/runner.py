@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from functools import cached_property, partial
 
-import msgspec
+from msgspec.structs import replace
 
 from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.images.file_index import Provider, best_of
-from pipelines.images.recipe import Stage
+from pipelines.images.stages import Stage
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.plan import Plan, Run
@@ -57,9 +57,9 @@ class Runner:
     def __init__(self, project: Project, options: RunOptions, progress: Progress) -> None:
         self.stop = Stop()
         self.engine = options.open_engine(progress.say, self.stop)
-        self.images = PlanImages(
-            self.engine, options, project.output / "_images", progress, self.stop
-        )
+        self._caches = Caches(options, self.engine, str(project.file), progress.say)
+        logs = project.output / "_images"
+        self.images = PlanImages(self.engine, options, self._caches, logs, progress, self.stop)
         self._project = project
         self._options = options
         self._progress = progress
@@ -67,7 +67,6 @@ class Runner:
             project, options, self.engine, self.stop, lambda: self._stat_cached.listing.states
         )
         self._specs: dict[Run, RunSpec] = {}
-        self._caches = Caches(options, self.engine, str(project.file), progress.say)
         self._outputs: dict[object, Outputs] = {}
         jobs = project.matrix.variants
         names = [*project.config.secrets, *(name for job in jobs for name in job.spec.secrets)]
@@ -150,7 +149,7 @@ class Runner:
             _ = self.spec(run), run.allowance
         self._against = plan.base
         stored = stored_plan(plan, commit.result(), plan_id, uncommitted)
-        stored = msgspec.structs.replace(stored, dependencies=self._resolver.remotes.pins)
+        stored = replace(stored, dependencies=self._resolver.remotes.pins)
         for warning in self._stat_cached.warnings if plan.runs else ():
             self._progress.say(f"warning: {warning}")
         write_plan(project.output, stored)
@@ -174,8 +173,17 @@ class Runner:
             self._tidy_caches(recorder.results)
         if not all(run.cell for run in plan.runs):  # those jobs write into the checkout
             uncommitted = with_new_outputs(project, uncommitted)
-            write_plan(project.output, msgspec.structs.replace(stored, uncommitted=uncommitted))
+            write_plan(project.output, replace(stored, uncommitted=uncommitted))
         return judge(stored, recorder.results.values())
+
+    def run_to_end(
+        self, plan: Plan, finished: Callable[[Result], None], plan_id: str | None = None
+    ) -> Verdict:
+        """Run a plan that is one step of a task, so that an interrupt ends the task too."""
+        verdict = self.run(plan, finished, plan_id)
+        if self.interrupted:
+            raise KeyboardInterrupt
+        return verdict
 
     def close(self) -> None:
         self.stop.request("the command is ending")
@@ -201,7 +209,7 @@ class Runner:
                 with contextlib.ExitStack() as held:
                     held.callback(lock.release)
                     if restored := self._caches.restore(keys, entry, self._files(run)):
-                        result = msgspec.structs.replace(restored.result, image=image_id)
+                        result = replace(restored.result, image=image_id)
                         result = self._with_moves(run, result)
                         self._send_tree(run, keys, recorder.add(run, self.spec(run), result))
 
@@ -252,7 +260,7 @@ class Runner:
             self._outputs[run.id] = entry.outputs
             result = with_advice(entry.result, self.snapshot.suspects, partial(self._packages, run))
             all_notes = (*result.notes, *notes)
-            result = msgspec.structs.replace(result, notes=all_notes, image=inputs.image)
+            result = replace(result, notes=all_notes, image=inputs.image)
             self._send_tree(run, inputs.keys, result)
             return result
         except Exception as error:
@@ -267,7 +275,7 @@ class Runner:
         if not (now and result.status == "failed"):
             return result
         moves = self._resolver.remotes.moves(history.last_green(run.id), now)
-        return msgspec.structs.replace(result, notes=(*result.notes, *moves))
+        return replace(result, notes=(*result.notes, *moves))
 
     def _restored(self, run: Run, keys: Keys) -> Entry | None:
         entry = self._caches.find(self.spec(run), keys)
@@ -347,7 +355,7 @@ class Runner:
             raise error(f"rebuilding the tree failed: {again.reason}", again.fix or "")
         # It may have made other bytes. The job, and any after it, work in these.
         self._outputs[build.id] = entry.outputs
-        of_job.keys.givens = msgspec.structs.replace(of_job.keys.givens, tree=entry.outputs.tree)
+        of_job.keys.givens = replace(of_job.keys.givens, tree=entry.outputs.tree)
         self._send_tree(build, inputs.keys, again)
 
     def _skip_the_rest(self, runs: Sequence[Run], recorder: Recorder) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pipelines.config.model import Settings, Variant
 from pipelines.engines.base import Folders, Resources
-from pipelines.images.recipe import Stage
+from pipelines.images.stages import Stage
 from pipelines.matrix.catalogue import Install
 from pipelines.matrix.cells import Toolchain
 from pipelines.matrix.plan import RunId

@@ -25,10 +25,6 @@ class Archive:
         self._tar = tarfile.TarFile(fileobj=file, mode="w", format=tarfile.GNU_FORMAT)
         self._now = int(time.time())
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._tar.offset
-
     def add_text(self, name: str, text: str | bytes, mode: int = 0o644) -> None:
         data = os.fsencode(text)
         self.add_stream(name, io.BytesIO(data), len(data), mode)

@@ -3,12 +3,13 @@
 import contextlib
 import fcntl
 import hashlib
+import io
 import os
 import shutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 from pipelines.support.stop import Stop
 
@@ -36,10 +37,13 @@ def write_whole(path: Path, content: bytes | str) -> None:
 
 
 def sha256_of(stream: IO[bytes]) -> str:
-    checksum = hashlib.sha256()
-    while chunk := stream.read(1 << 20):
-        checksum.update(chunk)
-    return checksum.hexdigest()
+    return hashlib.file_digest(cast("io.BufferedReader", stream), "sha256").hexdigest()
+
+
+def tail_of(path: Path, most_bytes: int = 4 << 20) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - most_bytes))
+        return file.read().decode(errors="replace")
 
 
 def hash_of_tree(folder: Path) -> str:

@@ -52,7 +52,7 @@ def decode_text(data: bytes) -> str:
 
 
 def encodable(name: str) -> str:
-    """Make text of a file's name, which may hold any bytes."""
+    """Make a file's name, which may hold any bytes, fit for a result or a message."""
     return name if name.isascii() else os.fsencode(name).decode(errors="replace")
 
 

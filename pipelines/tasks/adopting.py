@@ -26,12 +26,7 @@ from pipelines.runner.runner import open_runner
 from pipelines.runner.systems import system_of
 from pipelines.support.progress import Progress
 from pipelines.tasks import definitions
-from pipelines.tasks.common import (
-    commands_of,
-    emit,
-    options_of,
-    say,
-)
+from pipelines.tasks.common import commands_of, emit, options_of, say
 
 
 def init(task: definitions.Init) -> int:

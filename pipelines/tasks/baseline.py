@@ -4,7 +4,7 @@ import dataclasses
 import sys
 
 from pipelines.errors import InputError
-from pipelines.matrix.plan import Plan, with_needs
+from pipelines.matrix.plan import Plan
 from pipelines.project.commits import project_at
 from pipelines.project.project import Project
 from pipelines.report.assemble import read_baseline
@@ -38,8 +38,7 @@ def measure_base(
     if not (ids and stored.base and project.repository and stored.commit == project.commit):
         return {}, None
     whole = revive(stored, project.matrix, project.commit)
-    wanted = with_needs(run for run in whole.runs if run.id in ids)
-    plan = Plan(whole.tier, [run for run in whole.runs if run in wanted])
+    plan = whole.narrowed(run for run in whole.runs if run.id in ids)
     if not any(each.image for each in report.results):
         options = dataclasses.replace(options, engine="host")
     options = dataclasses.replace(options, pins=stored.dependencies)
@@ -66,9 +65,7 @@ def _run_at(project: Project, commit: str, plan: Plan, options: RunOptions) -> R
         try:
             old = project_at(project, commit, project.output / "_base" / project.root.name)
             with open_runner(old, options, shown) as runner:
-                runner.run(plan, shown.finished)
-                if runner.interrupted:
-                    raise KeyboardInterrupt
+                runner.run_to_end(plan, shown.finished)
         except InputError as error:  # such as a commit from before the build files
             return Report(results=[], objections=[error.cause])
         return read_baseline(old, old.output)

@@ -6,7 +6,7 @@ import sys
 from pipelines.config.merge import plain
 from pipelines.errors import InputError
 from pipelines.matrix.choice import Choice
-from pipelines.matrix.plan import Plan, make_plan, with_needs
+from pipelines.matrix.plan import Plan, make_plan
 from pipelines.project.project import Project
 from pipelines.report.display import display
 from pipelines.results.result import Result
@@ -32,9 +32,7 @@ def bisect(task: definitions.Bisect) -> None:
 
     def try_run(checkout: Project) -> Result:
         with open_runner(checkout, options, Progress()) as runner:
-            results = runner.run(plan, lambda _: None).results
-            if runner.interrupted:
-                raise KeyboardInterrupt
+            results = runner.run_to_end(plan, lambda _: None).results
         return next((each for each in results if each.status != "passed"), results[-1])
 
     prepare_output(project.output)
@@ -58,5 +56,4 @@ def _one_run(task: definitions.Bisect, project: Project) -> Plan:
     runs = [run for run in plan.runs if run.job.job == task.job]
     last = {run: read_result(RunFiles(project.output, run.id).result) for run in runs}
     failed = (run for run, result in last.items() if result and result.status == "failed")
-    needed = with_needs([next(failed, runs[0])])
-    return Plan(plan.tier, [run for run in plan.runs if run in needed])
+    return plan.narrowed([next(failed, runs[0])])

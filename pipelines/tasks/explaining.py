@@ -5,13 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from pipelines.config.merge import plain
 from pipelines.errors import ExitStatus, InputError, RunFailure
 from pipelines.github.summary import show_on_github
 from pipelines.images.remotes import Remotes
-from pipelines.matrix.plan import Plan, with_needs
 from pipelines.project.commits import base_commit
 from pipelines.project.project import Project, find_file, shown
 from pipelines.report.assemble import (
@@ -34,12 +33,7 @@ from pipelines.support.stop import Stop
 from pipelines.support.text import comma_separated
 from pipelines.tasks import definitions
 from pipelines.tasks.baseline import measure_base
-from pipelines.tasks.common import (
-    commands_of,
-    emit,
-    options_of,
-    project_of,
-)
+from pipelines.tasks.common import commands_of, emit, options_of, project_of
 from pipelines.triage.rules import load_rules
 from pipelines.triage.scan import diagnose
 
@@ -60,11 +54,11 @@ def report(task: definitions.Report) -> int:
     plan = read_plan(plan_file)
     out = Path(task.out) if task.out else project.output / "_report"
     if task.against:
-        plan = msgspec.structs.replace(plan, base=base_commit(project, task.against))
+        plan = replace(plan, base=base_commit(project, task.against))
     # The cache falls back on the default branch's, which a release branch cannot be held against.
     is_foreign = task.github and baseline and not _is_ancestor(project, baseline.commit)
     if baseline and is_foreign:
-        baseline = msgspec.structs.replace(baseline, coverage=None)
+        baseline = replace(baseline, coverage=None)
     gate = dataclasses.replace(
         gate_for(project, plan, None if is_foreign else baseline),
         upstream=dict(text.partition("=")[::2] for text in task.upstream),
@@ -99,9 +93,9 @@ def _with_moves(project: Project, report: Report, baseline: Report) -> Report:
     def noted(result: Result) -> Result:
         before = green.get(result.id, ()) if result.status == "failed" else ()
         notes = (*result.notes, *remotes.moves(before, result.dependencies))
-        return msgspec.structs.replace(result, notes=notes)
+        return replace(result, notes=notes)
 
-    return msgspec.structs.replace(report, results=list(map(noted, report.results)))
+    return replace(report, results=list(map(noted, report.results)))
 
 
 def _is_ancestor(project: Project, commit: str | None) -> bool:
@@ -118,8 +112,7 @@ def untested(task: definitions.Untested) -> None:
     if not (plan and found):
         raise InputError("the last run compiled nothing", "Run `ci --matrix` first.")
     cells = {run.cell for run in plan.runs if run.cell}
-    tiers = project.matrix.tiers
-    if others := {cell.id for name in tiers.names for cell in tiers.resolve(name).cells} - cells:
+    if others := {cell.id for cell in project.matrix.tiers.all_cells()} - cells:
         found.gaps.append(
             f"only the last run counts, which lacked {comma_separated(sorted(others), 3)}"
         )
@@ -134,26 +127,19 @@ def _scan_branches(
 ) -> None:
     """Do those runs again as `ci` does, under the same plan."""
     is_partial = any(each.quick or each.only_tests for each in results)
-    if (
-        is_partial
-        or stored.commit != project.commit
-        or edits_after_runs(project, stored, [project.output])
-    ):
-        raise InputError(
-            "the last run was no whole one of these sources", "Run `ci --matrix` first."
-        )
+    is_edited = edits_after_runs(project, stored, [project.output])
+    if is_partial or is_edited or stored.commit != project.commit:
+        cause = "the last run was no whole one of these sources"
+        raise InputError(cause, "Run `ci --matrix` first.")
     whole = revive(stored, project.matrix, project.commit)
     ids = {each.id for each in results}
-    wanted = with_needs(run for run in whole.runs if run.id in ids)
+    plan = whole.narrowed(run for run in whole.runs if run.id in ids)
     options = dataclasses.replace(options_of(task, project), scans_branches=True)
     if not results[0].image:
         options = dataclasses.replace(options, engine="host")
     try:
         with display(sys.stderr) as progress, open_runner(project, options, progress) as runner:
-            plan = Plan(whole.tier, [run for run in whole.runs if run in wanted])
-            runner.run(plan, progress.finished, stored.id)
-            if runner.interrupted:
-                raise KeyboardInterrupt
+            runner.run_to_end(plan, progress.finished, stored.id)
     finally:
         write_plan(project.output, stored)
 

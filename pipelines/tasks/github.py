@@ -13,11 +13,7 @@ from pipelines.report.commands import Commands
 from pipelines.results.report import Report
 from pipelines.results.storage import read_stored
 from pipelines.tasks import definitions
-from pipelines.tasks.common import (
-    commands_of,
-    emit,
-    project_of,
-)
+from pipelines.tasks.common import commands_of, emit, project_of
 
 
 def workflows(task: definitions.Workflows) -> int:

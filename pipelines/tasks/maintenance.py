@@ -16,13 +16,7 @@ from pipelines.runner.runner import open_runner
 from pipelines.support.stop import Stop
 from pipelines.support.text import size
 from pipelines.tasks import definitions
-from pipelines.tasks.common import (
-    emit,
-    options_of,
-    project_of,
-    say,
-    shard_of,
-)
+from pipelines.tasks.common import emit, options_of, project_of, say, shard_of
 
 
 def images(task: definitions.Images) -> int:

@@ -48,12 +48,7 @@ from pipelines.report.terminal import render_text
 from pipelines.results.report import Report
 from pipelines.support.text import count, printable
 from pipelines.tasks import definitions
-from pipelines.tasks.common import (
-    commands_of,
-    emit,
-    options_of,
-    project_of,
-)
+from pipelines.tasks.common import commands_of, emit, options_of, project_of
 from pipelines.tasks.flags import BuildFlags
 
 
@@ -199,12 +194,9 @@ def publish(task: definitions.Publish) -> None:
 
 def commits(task: definitions.Commits) -> int:
     project = project_of(task)
-    repository = repository_of(project)
     settings = settings_of(project)
     last = as_ref(tags_of(project).last_release(series_of(branch_of(project))))
-    if task.since and not repository.commit(task.since):
-        raise InputError(f'git does not know "{task.since}" here', "Name a branch, tag or commit.")
-    changes = changes_since(project, repository.commit(task.since) if task.since else last)
+    changes = changes_since(project, project.commit_named(task.since) if task.since else last)
     level = level_of(changes)
     found = [
         {

@@ -80,6 +80,35 @@ def test_images_are_pushed_pulled_when_present_and_built_when_not(
 
 
 @pytest.mark.slow
+def test_a_new_machine_whose_runs_are_all_cached_pulls_no_image(
+    checkout, registry, api, client, tmp_path
+):
+    checkout.hello(f"settings: {{setup: date +%N >/shipped-{os.getpid()}}}").run("images")
+    checkout.env |= {"PIPELINES_NO_PULL": "", "PIPELINES_REGISTRY": registry()}
+
+    def publish():
+        (pushed,) = checkout.json("images", "--push").json["images"]
+        api.remove_image(pushed["id"], force=True)
+        return pushed["name"]
+
+    def is_cached_on(machine):
+        env = {"PIPELINES_CACHE": tmp_path / machine}
+        result = checkout.json("build", "--shared-cache", tmp_path / "shared", env=env).result()
+        checkout.run("clean", "--caches", "--output", env=env)
+        return result["cached"]
+
+    name = publish()
+    assert not is_cached_on("first")
+    api.remove_image(Images(client).find(name), force=True)
+    assert is_cached_on("second")
+    assert Images(client).find(name) is None
+    # The same recipe, built anew, takes its place in the registry.
+    checkout.run("images", "--no-pull")
+    publish()
+    assert not is_cached_on("third")
+
+
+@pytest.mark.slow
 def test_a_base_is_pulled_and_a_refresh_brings_in_its_updates(checkout, registry, client):
     (ours,) = checkout.hello().json("images").json["images"]
     images, base = Images(client), f"{registry()}:base"

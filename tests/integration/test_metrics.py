@@ -1,5 +1,7 @@
 """Numbers from a job's output, their limits, and their comparison with the base commit."""
 
+import json
+
 import pytest
 
 from tests.support import Checkout, wait_until
@@ -57,6 +59,7 @@ def test_the_base_is_built_and_run_in_alternation(checkout):
     shown = checkout.run("run", "speed", "--against", base, status=1).out
     assert "rate fell from 100 to 70 MB/s (-30.0%, in 7 of 7 pairs; the limit is 5%)" in shown
     assert "100 MB/s  70 MB/s  -30.0%, a regression" in shown
+    assert f"run speed --only default --against {base[:12]}\n" in shown
     checkout.run("report")
     assert "| `100 MB/s` | `70 MB/s` |" in checkout.read(".pipelines/_report/report.md")
     assert checkout.read(".pipelines/_report/report.html").count("<circle") == 2
@@ -79,6 +82,23 @@ def test_a_base_that_fails_in_a_later_pair_is_named(checkout):
     commit_rate(checkout, 2)
     result = checkout.json("run", "speed", "--against", base, status=1).result("speed")
     assert result["reason"].startswith("the base commit passed at first, but not again")
+
+
+@pytest.mark.slow
+def test_a_figure_that_only_the_warm_up_has_is_not_green(checkout):
+    def row(name):
+        return {"name": name, "real_time": 1, "time_unit": "ns"}
+
+    for file, names in {"first": ["copy", "ring"], "later": ["copy"]}.items():
+        checkout.write({file: json.dumps({"context": {}, "benchmarks": list(map(row, names))})})
+    checkout.hello("""
+        jobs:
+          speed:
+            run: if [ -e warm ]; then cat later; else cat first; fi; touch warm
+            metrics: {real-time: {max-regression: 5%}}
+    """)
+    result = checkout.json("run", "speed", "--against", checkout.commit(), status=1).result("speed")
+    assert result["reason"] == 'a repeat lacks the figure "real-time/ring"'
 
 
 @pytest.mark.slow

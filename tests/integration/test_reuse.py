@@ -223,3 +223,13 @@ def test_another_machines_job_tests_the_builds_own_bytes(machines, tmp_path):
     ).unlink()
     again = second.json("run", "look", *shared).result()
     assert (again["cached"], again["why"]) == (False, "a job needs its tree, which was gone")
+
+
+def test_a_name_that_is_not_ascii_is_one_name_to_every_part(checkout):
+    checkout.hello().write({"d\xe9p/own.mk": "INSTALL_DIR ?= install -d\n", "caf\udce9": "1"})
+    rule = "include d*/own.mk\ninstall: folder\nfolder:\n\t$(INSTALL_DIR) $@ && cat caf*\n"
+    checkout.write({"Makefile": checkout.read("Makefile") + rule})
+    checkout.run("build")
+    assert checkout.json("build").result()["cached"]
+    checkout.write({"caf\udce9": "2"})
+    assert checkout.json("build").result()["why"] == "caf\ufffd changed"

@@ -12,6 +12,7 @@ from tests.support import require_program, wait_until
 ROLES = {
     "admin": ["Admin", "Read", "Write", "List"],
     "ci": ["Read:team/cache/*", "Write:team/cache/*"],
+    "blind": ["Write:team/cache/*"],
 }
 
 
@@ -65,5 +66,6 @@ def test_a_role_that_is_confined_to_a_prefix_shares_results(checkout, s3, tmp_pa
     assert "warning" not in build("ci", "ci").err
     assert build("ci", "ci").result()["cached"]
     assert build("ci", "expired").err.count("cannot read the shared cache") == 1
+    assert build("blind", "blind").err.count("cannot read the shared cache") == 1
     assert "cannot write" in build("ci", "ci", "s3://team/other").err
     assert admin.ls("team", refresh=True) == ["team/cache"]

@@ -217,3 +217,13 @@ def test_no_host_key_is_accepted_unseen(checkout):
     checkout.run("workflows")
     text = checkout.read(".github/workflows/pipelines-ci.yml")
     assert ("StrictHostKeyChecking=yes" in text, "ssh-ed25519 AAAA" in text) == (True, True)
+
+
+@pytest.mark.parametrize(("scheme", "cache"), [("https", "pip"), ("ssh", None)])
+def test_shards_keep_pips_cache_unless_it_would_show_forks_a_private_toolkit(
+    checkout, scheme, cache
+):
+    checkout.hello(f"github: {{install: 'git+{scheme}://git@github.com/a@1'}}").commit()
+    python = rendered(checkout)["jobs"]["run"]["steps"][1]["with"]
+    assert python.get("cache") == cache
+    assert not cache or (checkout.path / python["cache-dependency-path"]).is_file()

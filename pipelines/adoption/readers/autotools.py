@@ -58,7 +58,7 @@ def _arguments(text: str, start: int) -> tuple[list[str], int]:
     depth = 0
     end = start
     for end in range(start, len(text) if text[start : start + 1] == "(" else start):
-        depth += (text[end] in "([") - (text[end] in ")]")
+        depth += {"(": 1, "[": 1, ")": -1, "]": -1}.get(text[end], 0)
         if not depth:
             break
         if depth == 1 and text[end] == ",":

@@ -20,7 +20,7 @@ def included_headers(sources: Sources) -> list[Need]:
         text = "" if ASIDE.search(file) else sources.text(file)
         depth = -1 if ".h" in file and _INCLUDE_GUARD.search(text[:5000]) else 0
         for word, bracket, name in _DIRECTIVE.findall(text):
-            depth += word.startswith("if") - (word == "endif")
+            depth += {"include": 0, "endif": -1}.get(word, 1)
             choices = each_of("header", [name] if word == "include" else [])
             if choices and not (name in found and found[name].required):
                 found[name] = Need(choices, file, required=depth <= 0 and bracket == "<")

@@ -66,9 +66,9 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
         value = shift = 0
         while True:
             byte = message[position]
-            position = position + 1
-            value = value | (byte & 0x7F) << shift
-            shift = shift + 7
+            position += 1
+            value |= (byte & 0x7F) << shift
+            shift += 7
             if byte < 0x80:
                 return value
 

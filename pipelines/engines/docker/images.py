@@ -93,9 +93,12 @@ class Images:
             raise EngineRefused(said)
         return self._require(tag)
 
-    def require_pullable(self, name: str) -> None:
+    def digest_at_registry(self, name: str, login: dict[str, str] | None = None) -> str:
         with self._client.api() as api:
-            api.inspect_distribution(name)
+            return str(api.inspect_distribution(name, login)["Descriptor"]["digest"])
+
+    def digests(self, image: str) -> list[str]:
+        return [name.rpartition("@")[2] for name in self._inspect(image).get("RepoDigests") or ()]
 
     def pull(self, name: str, stop: Stop, login: dict[str, str] | None = None) -> str:
         with self._client.streaming(stop) as api:

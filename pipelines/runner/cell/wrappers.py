@@ -117,7 +117,7 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
 
     def add_to(self, delivery: Delivery) -> None:
         cell = self.cell
-        root = self.cell.folders.root
+        root = cell.folders.root
         bash = "/bin/bash" if cell.in_image else "/usr/bin/env bash"
         ours = f"{root}/{OURS}"
         for name, role in _ROLES.items():
@@ -136,7 +136,7 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
 
     def _compiler(self, role: Literal["c", "c++"]) -> Compiler:
         cell = self.cell
-        settings = self.cell.settings
+        settings = cell.settings
         return Compiler(
             cell=f"{cell.folders.root}/{OURS}",
             role=role,

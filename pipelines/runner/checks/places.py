@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from pipelines.project.listing import LINK, portable_name, real_name
+from pipelines.project.listing import LINK
 from pipelines.project.snapshot import Snapshot
 from pipelines.results.result import Finding
 from pipelines.runner.spec import RunSpec
@@ -27,7 +27,7 @@ class Places:
     def source(self, path: str) -> str | None:
         """Name a file from the source folder. A relative path may start in any folder."""
         states = self._snapshot.listing.states
-        path = posixpath.normpath(portable_name(path))
+        path = posixpath.normpath(path)
         if path.startswith("/"):
             names = [path.removeprefix(copy) for copy in self._copies]
         else:
@@ -39,7 +39,7 @@ class Places:
             if len(ending) == 1:
                 names += ending
         found = (name for name in map(self._through_links, names) if name in states)
-        return next(map(real_name, found), None)
+        return next(found, None)
 
     def _through_links(self, name: str) -> str:
         states = self._snapshot.listing.states
@@ -60,7 +60,7 @@ class Places:
     def installed_from(self, path: str) -> str | None:
         """Find the source of an installed file, if only one has its name."""
         same = self.namesakes(path)
-        return real_name(same[0]) if len(same) == 1 and f"{self._root}/install/" in path else None
+        return same[0] if len(same) == 1 and f"{self._root}/install/" in path else None
 
     def first_own(self, frames: Iterable[tuple[str, str]]) -> tuple[str, int]:
         """Choose the innermost of a stack's (path, line) that is the project's."""

@@ -16,11 +16,10 @@ from pipelines.runner.cell.batch import Batches
 from pipelines.runner.cell.protocol import OURS, Call
 from pipelines.runner.cell.wrappers import MARK
 from pipelines.runner.claims.facts import Facts, compiler_in, false_claim
-from pipelines.runner.compiles import compile_commands
+from pipelines.runner.compiles import SOURCE_ENDINGS, compile_commands
 from pipelines.runner.spec import CellSpec
 from pipelines.support.text import comma_separated
 
-_C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu")
 _RUNTIMES = {"address": "asan", "thread": "tsan"}
 _NVCC_OUTPUT = re.compile(r"^tmpxft_|\.cudafe1\.")
 _DEVICE_LINK = re.compile(r"^link\.stub$")
@@ -146,7 +145,7 @@ def _complaints(cell: CellSpec, facts: Facts, binaries: list[Binary]) -> Iterato
 
 
 def _is_c_family(binary: Binary) -> bool:
-    return not binary.source or binary.source.endswith(_C_FAMILY)
+    return not binary.source or binary.source.endswith(SOURCE_ENDINGS)
 
 
 def _name(signature: str) -> str:

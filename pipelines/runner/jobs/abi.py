@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from pipelines.config.model import Release
 from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.matrix.plan import Run
-from pipelines.project.listing import portable_name
 from pipelines.project.snapshot import Snapshot
 from pipelines.project.tags import Tags, series_of
 from pipelines.results.findings import distinct
@@ -130,7 +129,7 @@ class AbiJob(Job):
             error.cause = f"building {name}: {error.cause}"
             raise
         if side == "new":
-            self.reads = build.reads | Reads(files=tuple(map(portable_name, self._suppressions)))
+            self.reads = build.reads | Reads(files=tuple(self._suppressions))
         self.obstacle = self.obstacle or build.obstacle
         return build.files.install
 
@@ -181,7 +180,7 @@ def _last_release(resolver: Resolver) -> tuple[str | None, str]:
     tags = Tags(repository, (project.config.release or Release()).tag, project.commit)
     branches = (
         os.environ.get("GITHUB_BASE_REF"),
-        repository.ask("symbolic-ref", "-q", "--short", "HEAD"),
+        repository.branch(),
         repository.ask("rev-parse", "--abbrev-ref", "@{upstream}"),
     )
     series = next(filter(None, map(series_of, filter(None, branches))), None)

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from pipelines.engines.base import Workspace
-from pipelines.project.listing import Listing, portable_name
+from pipelines.project.listing import Listing
 from pipelines.results.storage import encode
 from pipelines.runner.cell.batch import Batches
 from pipelines.runner.cell.delivery import new_delivery
@@ -187,7 +187,7 @@ class BuildJob(CellJob):
         commands = self._commands(report, last)
         write_whole(self.files.compile_commands, encode(commands))
         outputs = digest_of_outputs(tree, roots, keys.sources) if tree else ""
-        scripts = tuple(portable_name(path) for each in compiled for path in runnable(each.opened))
+        scripts = tuple(path for each in compiled for path in runnable(each.opened))
         return TreeRecord(
             token=request.token,
             passed=False,

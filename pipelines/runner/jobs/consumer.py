@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
+from pipelines.images.environment import with_prefix
 from pipelines.matrix.plan import Run
 from pipelines.runner.cell.delivery import Delivery
 from pipelines.runner.checks.install import InstallCheck
@@ -18,12 +19,8 @@ from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
 from pipelines.support.text import count
 
-_SEARCHED = {
-    "PKG_CONFIG_PATH": ("lib/pkgconfig", "lib64/pkgconfig", "share/pkgconfig"),
-    "CMAKE_PREFIX_PATH": ("",),
-    "LD_LIBRARY_PATH": ("lib", "lib64"),
-    "PATH": ("bin",),
-}
+# No compiler's variable: a user finds the headers by the package's own files.
+_SEARCHED = ("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH", "PATH")
 
 
 class ConsumerJob(CommandJob):
@@ -35,11 +32,7 @@ class ConsumerJob(CommandJob):
         assert spec.cell is not None
         own = spec.environment
         install = f"{spec.cell.folders.root}/install"
-        paths = {
-            name: [*(f"{install}/{each}".rstrip("/") for each in inner), *own.prepend.get(name, ())]
-            for name, inner in _SEARCHED.items()
-        }
-        environment = Variables(own.values, {**own.prepend, **paths})
+        environment = Variables(own.values, with_prefix(own.prepend, install, _SEARCHED))
         return msgspec.structs.replace(spec, environment=environment)
 
     @property

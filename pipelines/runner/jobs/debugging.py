@@ -18,6 +18,7 @@ from pipelines.runner.cell.user import as_user
 from pipelines.runner.checks.stacks import has_processes, read_stacks
 from pipelines.runner.instruments.base import Instrument, Preloaded, Scene, Supervisor
 from pipelines.runner.jobs.base import Job
+from pipelines.support.files import tail_of
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.threads import in_background, side_by_side
@@ -29,7 +30,6 @@ _CRASH = re.compile(
     r"|(exit status|Error|exit code):? 13[2-69]\b"
 )
 _TEST_TIMEOUT = re.compile(r"(?:\*\*\*Timeout| TIMEOUT) +(\d+)\.\d+ ?s")  # CTest's and Meson's
-_END_OF_LOG = 4 << 20
 _LONGEST_LOOK = 600
 
 Script = Callable[[str, Sink, Stop], object]
@@ -68,10 +68,8 @@ def patience_for_repeat(job: Job, failure: RunFailure) -> int | None:
     """Say for how many seconds a program of the repeat may run, or None if none is called for."""
     if isinstance(failure, TimedOut) or failure.category == "oom" or job.spec.is_emulated:
         return None
-    with job.files.log.open("rb") as log:
-        log.seek(max(0, job.files.log.stat().st_size - _END_OF_LOG))
-        texts = [log.read().decode(errors="replace"), failure.cause]
-    said = "\n".join([*texts, *(each.output for each in job.cases)])
+    outputs = (each.output for each in job.cases)
+    said = "\n".join([tail_of(job.files.log), failure.cause, *outputs])
     limits = [int(seconds) for seconds in _TEST_TIMEOUT.findall(said)]
     has_crashed = _CRASH.search(said)
     if not (limits or has_crashed):

@@ -12,7 +12,7 @@ import msgspec
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
-from pipelines.project.listing import REPOSITORY, Listing, real_name
+from pipelines.project.listing import REPOSITORY, Listing
 from pipelines.results.result import CompileCounts
 from pipelines.runner import instruments
 from pipelines.runner.branches import untaken_branches
@@ -106,8 +106,8 @@ class CellJob(Job):
         changed = {name for name, _ in now.states.items() - old.states.items()}.union(stale)
         delivery.add_sources(
             self.inputs.snapshot,
-            map(real_name, sorted(changed & now.states.keys())),
-            map(real_name, old.states.keys() - now.states.keys()),
+            sorted(changed & now.states.keys()),
+            old.states.keys() - now.states.keys(),
             with_repository=REPOSITORY in changed or old.repository != now.repository,
         )
 

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from pipelines.cluster import containers, slurm, ssh
-from pipelines.cluster.launchers import Command, Node, mpi_variables
+from pipelines.cluster.launchers import Command, Node, mpi_variables, mpirun, srun
 from pipelines.cluster.nodes import Request, numbered_nodes
 from pipelines.cluster.platforms import PlatformRules, Variable, load_platform
 from pipelines.cluster.remote import new_folder
 from pipelines.config.model import Cluster, Variant
 from pipelines.engines.base import Folders
 from pipelines.errors import InputError
-from pipelines.images.recipe import DEPENDENCIES
+from pipelines.images.environment import DEPENDENCIES
 from pipelines.matrix.jobs import LOCAL_CLUSTER
 from pipelines.matrix.plan import Run, describe
 from pipelines.runner.resolve import environment, resolve
@@ -61,13 +61,18 @@ class Launch(RunSpec, frozen=True, kw_only=True):
 
     def command(self, nodes: Sequence[Node], job: slurm.JobId | None = None) -> Command:
         request = self.request
+        options = request.mpi_options
+        ranks = nodes, request.folder, options, request.mpi_variables
         match request.cluster.type:
             case "slurm":
-                return slurm.command_for(request, nodes, request.folder, job or slurm.JobId())
+                # mpi-options are written for mpirun, so giving any chooses it.
+                launcher = request.cluster.launcher or ("mpirun" if options else "srun")
+                step = (job or slurm.JobId()).step_options
+                return {"srun": srun(*ranks, step), "mpirun": mpirun(*ranks)}[launcher]
             case "ssh":
-                return ssh.command_for(request, nodes, request.folder)
+                return mpirun(*ranks, ssh_options=ssh.BETWEEN_NODES)
             case "containers":
-                return containers.command_for(request, nodes, request.folder)
+                return mpirun(*ranks, ssh_options=containers.BETWEEN_NODES)
 
     def describe(self) -> dict[str, Any]:
         nodes = self.planned_nodes
@@ -133,22 +138,20 @@ def resolve_launch(run: Run, resolver: Resolver) -> Launch:
     libraries = [f"{folder}/install/lib", f"{folder}/install/lib64"]
     libraries += own.prepend.get("LD_LIBRARY_PATH", ())
     is_ssh = cluster.type == "ssh"
+    nodes = ssh.planned_nodes(request, project.folder) if is_ssh else numbered_nodes(request)
+    spec = msgspec.structs.replace(spec, needs_nodes=local, is_remote=not local)
     launch = Launch(
-        **msgspec.structs.asdict(
-            msgspec.structs.replace(spec, needs_nodes=local, is_remote=not local)
-        ),
+        **msgspec.structs.asdict(spec),
         request=request,
         platform=platform,
-        planned_nodes=ssh.planned_nodes(request, project.folder)
-        if is_ssh
-        else numbered_nodes(request),
+        planned_nodes=nodes,
         rank_job=job,
         rank_variables=[
             Variable(str(n), str(v), why) for env, why in layers for n, v in env.items()
         ],
         rank_paths={**own.prepend, "LD_LIBRARY_PATH": libraries},
     )
-    if gpus is not None and (cause := launch.refusal(launch.planned_nodes, gpus)):
+    if gpus is not None and (cause := launch.refusal(nodes, gpus)):
         raise InputError(cause, "Lower ranks-per-node, or set share-gpus: true.")
     return launch
 

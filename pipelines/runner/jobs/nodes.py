@@ -15,7 +15,7 @@ from typing import IO
 
 import msgspec
 
-from pipelines.cluster.apptainer import Apptainer, export_image
+from pipelines.cluster.apptainer import EXPORT, Apptainer
 from pipelines.cluster.containers import ContainerNodes, container_nodes
 from pipelines.cluster.launchers import RANK_SCRIPT, Command, Node
 from pipelines.cluster.nodes import Nodes, describe_nodes, require, wait_until_all_answer
@@ -23,9 +23,8 @@ from pipelines.cluster.ranks import Ranks, new_marker, rank_script
 from pipelines.cluster.remote import FOLDER_VARIABLE, RemoteNodes
 from pipelines.cluster.slurm import SlurmNodes, slurm_nodes
 from pipelines.cluster.ssh import ssh_nodes
-from pipelines.engines.base import WorkspaceSpec
 from pipelines.errors import CannotHonour, MachineError, PipelinesError, RunFailure
-from pipelines.images.recipe import DEPENDENCIES
+from pipelines.images.environment import DEPENDENCIES
 from pipelines.matrix.architectures import architecture_of
 from pipelines.matrix.plan import Run
 from pipelines.runner import instruments
@@ -169,8 +168,7 @@ class NodesJob(Job):
 
     def _export_image(self, stop: Stop, into: IO[bytes]) -> None:
         self.log.activity.step = "sending the image"
-        with self.engine.workspace(WorkspaceSpec(tree="", image=self.inputs.image), stop) as space:
-            export_image(space, into, stop)
+        self.engine.run_once(self.inputs.image, EXPORT, into.write, stop)
 
     def _as_rank(self, script: str) -> str:
         if self._apptainer:
@@ -238,11 +236,9 @@ class NodesJob(Job):
             installs = dict(zip(_SIDES, (own_install, base.install), strict=True))
 
         def send(dependencies: Path, node: Node) -> None:
-            own = (
-                {"CUDA_VISIBLE_DEVICES": ",".join(slices[nodes.nodes.index(node)])}
-                if slices
-                else {}
-            )
+            own = {}
+            if slices:
+                own["CUDA_VISIBLE_DEVICES"] = ",".join(slices[nodes.nodes.index(node)])
             environment = Variables(own | values, spec.rank_paths)
             command = str(spec.rank_job.run)
             text = rank_script(
@@ -270,10 +266,8 @@ class NodesJob(Job):
             side_by_side(partial(send, Path(scratch)), nodes.nodes)
 
     def _copy_dependencies(self, into: Path, stop: Stop) -> None:
-        wanted = WorkspaceSpec(tree="", image=self.inputs.image)
-        with self.engine.workspace(wanted, stop) as workspace, tempfile.TemporaryFile() as packed:
-            pack = partial(workspace.run, ["tar", "-cC", DEPENDENCIES, "."], data=packed.write)
-            require("copying the dependencies", partial(pack, stop=stop))
+        with tempfile.TemporaryFile() as packed:
+            self.engine.run_once(self.inputs.image, f"tar -cC {DEPENDENCIES} .", packed.write, stop)
             packed.seek(0)
             unpack(packed, into, made_at=DEPENDENCIES)
 

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from pipelines.errors import MachineError, RunFailure
-from pipelines.project.listing import portable_name
 from pipelines.results.result import CaseStatus, TestCounts
 from pipelines.runner.cell.protocol import Opened
 from pipelines.runner.jobs.cases import RAN_NO_TEST, ReadCase, read_case
@@ -143,7 +142,7 @@ def used_a_program(
         return used_a_program(seen, linked, used_by_build) or None
     libraries = set(filter(_LIBRARY.search, opened.files))
     used = set(runnable(opened)) - libraries if linked else libraries.union(runnable(opened))
-    names = {portable_name(path).partition("/")[2] for path in used.difference(linked)}
+    names = {path.partition("/")[2] for path in used.difference(linked)}
     return bool(names - {path.partition("/")[2] for path in used_by_build})
 
 

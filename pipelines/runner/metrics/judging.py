@@ -27,7 +27,7 @@ def judge_metrics(
     figures = first.figures(metrics)
     job.figures = list(figures.values())
     if base and (compared := _in_base(job, base, figures)):
-        pairs = _Pairs(compared, figures)
+        pairs = _Pairs({each.metric: metrics[each.metric] for each in compared.values()}, compared)
         pairs.take(new, base, job, began + job.spec.timeout)
         job.figures = [pairs.figure(each) for each in job.figures]
     job.figures = [_with_limits(each, metrics[each.metric]) for each in job.figures]
@@ -42,9 +42,9 @@ def judge_metrics(
 _FOR_NOISE = "Measure for longer or on a quieter machine, or raise timeout or max-regression."
 
 
-def _in_base(job: Job, base: Measure, figures: Mapping[str, Figure]) -> dict[str, Metric]:
-    """Run the base once, and list the metrics that it has too."""
-    found = {}
+def _in_base(job: Job, base: Measure, figures: Mapping[str, Figure]) -> dict[str, Figure]:
+    """Run the base once, and list the figures that it has too."""
+    found: dict[str, Figure] = {}
     try:
         output = base()
     except TimedOut:
@@ -55,9 +55,9 @@ def _in_base(job: Job, base: Measure, figures: Mapping[str, Figure]) -> dict[str
     for name, metric in job.spec.job.metrics.items():
         try:
             had = output.figures({name: metric})
-            found[name] = metric
         except RunFailure:
             had = {}
+        found |= {each: figures[each] for each in had if each in figures}
         new = (each.name for each in figures.values() if each.metric == name)
         job.leave_out("the base commit lacks them", *(each for each in new if each not in had))
         job.leave_out("only the base commit has them", *(had.keys() - figures.keys()))
@@ -80,7 +80,7 @@ class _Pairs:
             # Each goes first in half of the pairs, so a drift favours neither.
             order = (new, base) if number % 2 else (base, new)
             taken = {side: self._figures(side, is_base=side is base) for side in order}
-            for name in taken[new].keys() & taken[base].keys() & self._first.keys():
+            for name in self._first:
                 pair = taken[base][name].value, taken[new][name].value
                 self._values.setdefault(name, []).append(pair)
             is_late = time.monotonic() + 2 * (time.monotonic() - started) > deadline
@@ -89,7 +89,10 @@ class _Pairs:
 
     def _figures(self, side: Measure, *, is_base: bool) -> dict[str, Figure]:
         try:
-            return side().figures(self._metrics)
+            figures = side().figures(self._metrics)
+            if gone := self._first.keys() - figures.keys():
+                raise RunFailure(f'a repeat lacks the figure "{min(gone)}"', category="test")
+            return figures
         except RunFailure as failure:
             if is_base:
                 failure.cause = f"the base commit passed at first, but not again: {failure.cause}"

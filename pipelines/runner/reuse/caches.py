@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -15,9 +16,17 @@ from pipelines.runner.reuse.history import History
 from pipelines.runner.reuse.keys import Keys
 from pipelines.runner.reuse.result_cache import Entry, ResultCache
 from pipelines.runner.reuse.shipping import Shipping
-from pipelines.runner.reuse.stores import FolderStore, ScopedStore, open_store
+from pipelines.runner.reuse.stores import (
+    FolderStore,
+    ScopedStore,
+    open_store,
+    read_value,
+    write_value,
+)
 from pipelines.runner.reuse.trees import KeptTree, evict_trees
 from pipelines.runner.spec import RunSpec
+
+T = TypeVar("T")
 
 # Shares of PIPELINES_CACHE_SIZE. A pull request's own compile cache counts among the trees.
 _TREES = 1 / 2
@@ -109,6 +118,14 @@ class Caches:
         with contextlib.suppress(OSError):
             return any(map(shipping.fetch, self._results.shared_to_read))
         return False
+
+    def read_shared(self, key: str, kind: type[T]) -> T | None:
+        values = (read_value(store, f"{key}.json", kind) for store in self._results.shared_to_read)
+        return next(filter(None, values), None)
+
+    def write_shared(self, key: str, value: object) -> None:
+        for store in self._results.shared_to_write:
+            write_value(store, f"{key}.json", value)
 
     def keep_to_size(self) -> None:
         options = self._options

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pipelines.engines.base import Engine, WorkspaceSpec
-from pipelines.errors import MachineError, PipelinesError
+from pipelines.errors import PipelinesError
 from pipelines.support.files import replacing
 from pipelines.support.shell import assignments
 from pipelines.support.stop import Stop
@@ -15,7 +15,9 @@ Say = Callable[[str], None]
 
 # What was used last goes first. ccache renews an entry's time at each hit.
 _PACK = r"""
-set -e; cd "$cache"; mkdir -p ccache; printf %s "$scope" >scope
+cd "$cache"
+mkdir -p ccache
+printf %s "$scope" >scope
 find ccache -type f -printf '%T@ %s %p\n' | sort -rn |
   awk -v most="$most" '(total += $2 + 1024) <= most { print $3 }' | tar -c scope -T -
 """
@@ -40,15 +42,8 @@ def save_compile_cache(
     engine: Engine, image: str, file: Path, scope: str, most_bytes: int, say: Say
 ) -> None:
     values = {"cache": engine.folders("").cache, "most": str(most_bytes), "scope": scope}
-    with (
-        _optional(say, f"write {file}"),
-        replacing(file) as packed,
-        engine.workspace(WorkspaceSpec(tree="", image=image), Stop()) as workspace,
-    ):
-        said = bytearray()
-        argv = ["bash", "-c", assignments(values) + _PACK]
-        if workspace.run(argv, said.extend, Stop(), data=packed.write):
-            raise MachineError(said.decode(errors="replace"))
+    with _optional(say, f"write {file}"), replacing(file) as packed:
+        engine.run_once(image, assignments(values) + _PACK, packed.write, Stop())
 
 
 @contextlib.contextmanager

@@ -13,7 +13,6 @@ from typing import Self
 
 import msgspec
 
-from pipelines.project.listing import portable_name
 from pipelines.runner.cell.protocol import Made, Tree
 
 _NEVER_INCLUDED = re.compile(
@@ -76,4 +75,4 @@ def _includable(tree: Tree) -> frozenset[str]:
     built = set(tree.built)
     made = (described(*each) for each in tree.made.items() if may_be_header(each[0], each[1].mode))
     removed = (f"{path} (removed)" for path in tree.removed if "/.git/" not in path)
-    return frozenset(map(portable_name, (*made, *removed)))
+    return frozenset((*made, *removed))

@@ -66,9 +66,8 @@ class History:
     def find(self, name: str) -> Listing | None:
         with self._lock:
             if name not in self._listings:
-                if not (
-                    value := read_value(self._store, f"{name}.sources", tuple[dict[str, str], str])
-                ):
+                value = read_value(self._store, f"{name}.sources", tuple[dict[str, str], str])
+                if value is None:
                     return None
                 self._listings[name] = Listing(*value)
             return self._listings[name]

@@ -14,15 +14,7 @@ from typing import Literal
 import msgspec
 
 from pipelines.matrix.paths import PathFilter
-from pipelines.project.listing import (
-    LINK,
-    REPOSITORY,
-    Listing,
-    outline,
-    portable_name,
-    real_name,
-    size_in,
-)
+from pipelines.project.listing import LINK, REPOSITORY, Listing, outline, size_in
 from pipelines.project.snapshot import Snapshot
 from pipelines.support.text import digest, encodable
 
@@ -60,7 +52,7 @@ def source_names(paths: Iterable[str], roots: Sequence[str], sources: Listing) -
     """Name the sources among some paths of a tree, in which each of `roots` is a copy of them."""
     found = set()
     for path in paths:
-        root, _, name = portable_name(path).partition("/")
+        root, _, name = path.partition("/")
         if root in roots and name in sources.states:
             found.add(name)
         elif root in roots and sources.repository and name.startswith(f"{REPOSITORY}/"):
@@ -73,7 +65,7 @@ def scripts_among(names: Iterable[str], snapshot: Snapshot) -> Iterator[str]:
     for name in names:
         size = size_in(snapshot.listing.states.get(name, LINK))
         if size and int(size) <= _LONGEST_SCRIPT and not _CODE.search(name):
-            text = snapshot.read(real_name(name)).decode(errors="replace")
+            text = snapshot.read(name).decode(errors="replace")
             yield re.sub(r"(?m)^\s*(#|dnl\b).*", "", text)
 
 
@@ -120,7 +112,7 @@ class Rule:
     def _change_in(
         self, name: str, old: Listing, new: Listing, is_opened: bool, sizes: Sizes
     ) -> str | None:
-        shown = encodable(real_name(name))
+        shown = encodable(name)
         if name not in old.states:
             return f"{shown} is new"
         if name not in new.states:
@@ -138,7 +130,7 @@ class Rule:
             return False
         if sizes == "data" and _CODE.search(name):
             return False
-        path = posixpath.normpath(f"{self.source_prefix}/{real_name(name)}")
+        path = posixpath.normpath(f"{self.source_prefix}/{name}")
         return path != self.matrix_file and self.path_filter.selects(path)
 
     @functools.lru_cache(maxsize=16)  # noqa: B019 (cells share it, and a command is short)

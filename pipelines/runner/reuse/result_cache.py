@@ -5,7 +5,6 @@ family of keys, an index of what its last runs read: each of those gives a key t
 """
 
 import contextlib
-import hashlib
 import os
 import shutil
 import stat
@@ -16,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 import msgspec
+from msgspec.structs import replace
 
 from pipelines.errors import MachineError
 from pipelines.results.result import Result
@@ -75,12 +75,12 @@ class ResultCache:
 
     def find(self, keys: Keys) -> Entry | None:
         for store in self._stores:
-            for name in read_value(store, f"{keys.family}.index", list[str]) or ():
+            for name in _index(store, keys):
                 if reads := read_value(store, f"{name}.reads", Reads):
                     key = keys.key(reads)
                     entry = read_value(store, f"{key}.json", Entry)
                     if entry and entry.result.key == key:
-                        return msgspec.structs.replace(entry, reads=reads)
+                        return replace(entry, reads=reads)
         return None
 
     def restore(self, keys: Keys, entry: Entry, files: RunFiles) -> Result | None:
@@ -100,14 +100,14 @@ class ResultCache:
             changes = {"seconds": seconds, "log": log, "started": 0, "compiles": None, "why": None}
             for store in self.shared_to_write:
                 self.share(keys, entry, store)
-            return msgspec.structs.replace(entry.result, cached=True, **changes)
+            return replace(entry.result, cached=True, **changes)
         return None
 
     def store(self, keys: Keys, entry: Entry, files: RunFiles) -> None:
         with contextlib.suppress(OSError), new_archive() as archive:
             for path in files.owned():
                 archive.add_path(path.name, path)
-            entry = msgspec.structs.replace(entry, files=sha256_of(archive.finish()))
+            entry = replace(entry, files=sha256_of(archive.finish()))
             for store in list(self._written):
                 self._put(store, keys, entry, archive.finish())
             files.stamp.write_text(_signature(entry, files))
@@ -134,17 +134,13 @@ class ResultCache:
 
     def _put(self, store: Store, keys: Keys, entry: Entry, archive: IO[bytes]) -> None:
         """Write the index last. Of two writers of it one wins, which only costs a miss."""
-        reads = hashlib.sha256(msgspec.json.encode(entry.reads)).hexdigest()
+        reads = digest(entry.reads.files, entry.reads.sizes)
         try:
             archive.seek(0)
             store.write(f"{entry.files}.tar", archive)
-            write_value(
-                store, f"{entry.result.key}.json", msgspec.structs.replace(entry, reads=Reads())
-            )
+            write_value(store, f"{entry.result.key}.json", replace(entry, reads=Reads()))
             write_value(store, f"{reads}.reads", entry.reads)
-            index = dict.fromkeys(
-                [reads, *(read_value(store, f"{keys.family}.index", list[str]) or ())]
-            )
+            index = dict.fromkeys([reads, *_index(store, keys)])
             write_value(store, f"{keys.family}.index", list(index)[:_MOST_IN_INDEX])
         except OSError as error:
             if store in self._written[1:]:
@@ -166,6 +162,10 @@ class ResultCache:
                         raise OSError(str(error)) from None
                     return
         raise FileNotFoundError(entry.files)
+
+
+def _index(store: Store, keys: Keys) -> list[str]:
+    return read_value(store, f"{keys.family}.index", list[str]) or []
 
 
 def _signature(entry: Entry, files: RunFiles) -> str:

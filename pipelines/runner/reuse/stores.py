@@ -13,9 +13,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Protocol, TypeVar
 
-import msgspec
-
 from pipelines.errors import InputError
+from pipelines.support.caching import from_json, to_json
 from pipelines.support.files import replacing
 from pipelines.support.text import digest
 
@@ -90,6 +89,7 @@ class UrlStore:
             raise InputError(f"cannot use the shared cache: {error}", fix) from None
         self._is_bucket = url.partition("://")[0] in _BUCKETS
         self._say: Callable[[str], None] | None = say
+        self._has_written = False
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
@@ -99,9 +99,8 @@ class UrlStore:
                 with _as_os_errors():
                     self._files.get_file(f"{self._folder}/{name}", f"{folder}/blob")
             except OSError as error:
-                if self._say and not _is_a_miss(error):
-                    self._say(f"warning: cannot read the shared cache: {error}")
-                    self._say = None
+                if not _is_a_miss(error):
+                    self._warn(error)
                 raise
             with open(f"{folder}/blob", "rb") as file:
                 yield file
@@ -113,10 +112,22 @@ class UrlStore:
                 self._files.makedirs(self._folder, exist_ok=True)
             with self._files.open(f"{self._folder}/{name}", "wb") as file:
                 shutil.copyfileobj(content, file)
+        if not self._has_written:  # only a blob that is there shows that reading is denied
+            self._has_written = True
+            try:
+                with _as_os_errors():
+                    self._files.cat_file(f"{self._folder}/{name}", start=0, end=1)
+            except OSError as error:
+                self._warn(error)
 
     def remove(self, name: str) -> None:
         with _as_os_errors():
             self._files.rm_file(f"{self._folder}/{name}")
+
+    def _warn(self, error: OSError) -> None:
+        if self._say:
+            self._say(f"warning: cannot read the shared cache: {error}")
+        self._say = None
 
 
 class ScopedStore:
@@ -140,16 +151,16 @@ class ScopedStore:
 
 
 def write_value(store: Store, name: str, value: object) -> None:
-    data = msgspec.json.encode(value)
+    data = to_json(value)
     store.write(name, io.BytesIO(hashlib.sha256(data).hexdigest().encode() + b"\n" + data))
 
 
 def read_value(store: Store, name: str, kind: type[T]) -> T | None:
     """Read a blob that starts with its own hash. One that is damaged or missing is None."""
-    with contextlib.suppress(OSError, ValueError), store.open(name) as file:
+    with contextlib.suppress(OSError), store.open(name) as file:
         checksum, _, data = file.read().partition(b"\n")
         if hashlib.sha256(data).hexdigest().encode() == checksum:
-            return msgspec.json.decode(data, type=kind)
+            return from_json(data, kind)
     return None
 
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import msgspec
 
-from pipelines.project.listing import FILE, PROGRAM, Listing, content_in, portable_name
+from pipelines.project.listing import FILE, PROGRAM, Listing, content_in
 from pipelines.runner.cell.protocol import Made, Mode, Tree
 from pipelines.runner.compiles import CompileCommand
 from pipelines.runner.reuse.direct_mode import DirectMode
 from pipelines.runner.reuse.keys import Givens, Keys
 from pipelines.runner.reuse.reads import Reads
-from pipelines.support.files import write_whole
+from pipelines.support.caching import read_cached, write_cached
 from pipelines.support.text import digest
 
 # These hold times. Without them ninja would only make the same files again.
@@ -75,7 +75,7 @@ def digest_of_outputs(tree: Tree, roots: Sequence[str], sources: Listing) -> str
     """Hash all that a build has left, wherever under the cell's root it put it."""
 
     def is_output(path: str, made: Made | None) -> bool:
-        root, _, name = portable_name(path).partition("/")
+        root, _, name = path.partition("/")
         if path.endswith(_BOOKKEEPING) or (root in roots and name.startswith(".git/")):
             return False
         source = sources.states.get(name) if root in roots else None
@@ -97,18 +97,13 @@ class KeptTree(msgspec.Struct, frozen=True):
     name: str
 
     def read(self) -> TreeRecord | None:
-        try:
-            return msgspec.json.decode(self._record.read_bytes(), type=TreeRecord)
-        except (OSError, msgspec.DecodeError):
-            return None
+        return read_cached(self._record, TreeRecord)
 
     def write(self, record: TreeRecord) -> None:
-        with contextlib.suppress(OSError):
-            write_whole(self._record, msgspec.json.encode(record))
+        write_cached(self._record, record)
 
     def note_size(self, size: int) -> None:
-        with contextlib.suppress(OSError):
-            write_whole(self.records / "trees" / self.name, str(size))
+        write_cached(self.records / "trees" / self.name, size)
 
     def forget(self) -> None:
         self._record.unlink(missing_ok=True)
