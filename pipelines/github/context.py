@@ -14,6 +14,7 @@ from pipelines.config.model import GitHub
 from pipelines.config.problems import Problems
 from pipelines.errors import InputError
 from pipelines.github.filters import push_filter
+from pipelines.github.host_keys import known_hosts
 from pipelines.github.pins import check_pins
 from pipelines.github.planning import has_later_shards
 from pipelines.github.runners import HOSTED, MOST_JOBS, Labels, Runners, Shard
@@ -28,14 +29,6 @@ from pipelines.project.project import FILE_NAME, OUTPUT_FOLDER, Project
 DISTRIBUTION = "native-plugin-pipelines"
 
 _GITHUBS_REGISTRY = "ghcr.io/${{ github.repository }}/pipelines"
-# As GitHub publishes them, under "GitHub's SSH key fingerprints".
-_GITHUBS_HOST_KEYS = (
-    "github.com,[ssh.github.com]:443 ssh-ed25519 "
-    "AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl",
-    "github.com,[ssh.github.com]:443 ecdsa-sha2-nistp256 "
-    "AAAAE2VjZHNhLXNoYTItbmlzdHAyNTYAAAAIbmlzdHAyNTYAAABBBEmKSENjQEezOmxkZMy7opKgwFB9nkt5YRrYMjNu"
-    "G5N87uRgg6CLrbo5wAdT/y6v0mKV0U2w0WZ2YB/++Tpockg=",
-)
 _CRON_FIELD = r"(\*|\w+(-\w+)?)(/\d+)?"
 
 
@@ -84,7 +77,7 @@ def context_of(project: Project, name: str) -> dict[str, Any]:
         "toolkit_in_lfs": any(_is_in_lfs(project, w) for w in install if w.endswith(".whl")),
         "has_later_shards": has_later_shards(project),
         "has_own_runners": bool(github.runs_on) or any(x.runs_on for x in common_layers(config)),
-        "known_hosts": _known_hosts(github, install),
+        "known_hosts": known_hosts(github.known_hosts, install),
         "compares": config.report.compares,
         "needs_history": config.project.git
         or any(job.spec.abi or job.spec.metrics for job in matrix.variants),
@@ -110,22 +103,6 @@ def _check(github: GitHub) -> None:
     for label in (label for label in github.runs_on if "{{" in label):
         problems.add(label, "github.runs-on is for no one cell", "Set runs-on under settings.")
     problems.raise_any()
-
-
-def _known_hosts(github: GitHub, install: Sequence[str]) -> list[str]:
-    """List the host keys for the hosts from which pip installs over ssh."""
-    urls = (url for word in install for url in re.findall(r"git\+(ssh://\S+)", word))
-    hosts = {(each.hostname, each.port or 22) for each in map(urllib.parse.urlsplit, urls)}
-    lines = [*github.known_hosts, *_GITHUBS_HOST_KEYS]
-    found = []
-    for host, port in sorted(hosts):
-        name = str(host) if port == 22 else f"[{host}]:{port}"
-        own = [line for line in lines if name in line.partition(" ")[0].split(",")]
-        if not own:
-            fix = f"Verify what `ssh-keyscan -p {port} {host}` prints, for github.known-hosts."
-            raise InputError(f"the toolkit is installed from {host}, whose key is not known", fix)
-        found += own
-    return found
 
 
 def _is_in_lfs(project: Project, path: str) -> bool:

@@ -1,5 +1,6 @@
 """The catalogue: distros with their compilers, portable package names, and CUDA versions."""
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -172,7 +173,8 @@ class Catalogue(Model, frozen=True, kw_only=True):
         return {own: name for name, each in self.packages.items() for own in each.get(family, ())}
 
 
-def load_catalogue(files: Iterable[tuple[str, bytes]]) -> Catalogue:
+@functools.lru_cache(maxsize=4)
+def load_catalogue(files: tuple[tuple[str, bytes], ...]) -> Catalogue:
     """Read catalogues. Entries of later files are added to, or replace, those of earlier ones."""
     problems = Problems()
     sections: dict[str, dict[str, Any]] = {name: {} for name in Catalogue.__struct_fields__}

@@ -182,7 +182,12 @@ class Cell:
 
     @cached_property
     def obstacle(self) -> str | None:
-        """Why the catalogue cannot make this cell."""
+        """Why this cell cannot be made."""
+        return self.gap or self._conflict()
+
+    @cached_property
+    def gap(self) -> str | None:
+        """What the catalogue or the settings would have to say for this cell to be made."""
         tools = self.toolchain
         if tools.distro is None and not (self.raw_settings.image or self.raw_settings.dockerfile):
             return f"{tools.distro_name} is not in the catalogue, and the cell sets no image"
@@ -190,9 +195,7 @@ class Cell:
             return self._missing_compiler()
         if not tools.compiler.cxx:
             return "the cell sets cc but not cxx"
-        if self.value("arch") == "i386" and {"thread"} & set(self.raw_settings.sanitize):
-            return "there is no thread sanitizer for i386"
-        return self._cuda_obstacle() if tools.cuda else None
+        return self._missing_cuda() if tools.installs_cuda else None
 
     def _missing_compiler(self) -> str:
         tools = self.toolchain
@@ -203,23 +206,33 @@ class Cell:
             reason += f" (it has {tools.compiler_kind} {', '.join(offered.all_versions)})"
         return f"{reason}; add it in images/catalogue.yaml, or set cc and cxx"
 
-    def _cuda_obstacle(self) -> str | None:
-        tools = self.toolchain
-        version = str(tools.cuda)
+    def _missing_cuda(self) -> str | None:
+        version = str(self.toolchain.cuda)
         catalogue = self._rules.axes.catalogue
-        known = catalogue.cuda.get(".".join(version.split(".")[:2]))
-        if tools.installs_cuda and version not in catalogue.cuda:
+        if version not in catalogue.cuda:
             return f"the catalogue has no CUDA {version}. {cuda_home_advice(version)}"
+        for name in (each.partition("==")[0] for each in self.raw_settings.cuda_packages):
+            if not catalogue.cuda_parts(name, version):
+                return f"the catalogue has no {name} for CUDA {version}"
+        has_nvcc = catalogue.cuda[version].nvcc or catalogue.cuda_parts("nvcc", version)
+        if self.toolchain.nvcc and not has_nvcc:
+            return f"the catalogue has no nvcc for CUDA {version}. {cuda_home_advice(version)}"
+        return None
+
+    def _conflict(self) -> str | None:
+        """Say why this mix cannot work, if it cannot."""
+        tools = self.toolchain
         arch = self.value("arch")
+        if arch == "i386" and "thread" in self.raw_settings.sanitize:
+            return "there is no thread sanitizer for i386"
+        if not (version := tools.cuda):
+            return None
+        known = self._rules.axes.catalogue.cuda.get(".".join(version.split(".")[:2]))
         if tools.installs_cuda and known and arch and arch not in known.architectures:
             return f"NVIDIA has no wheels of CUDA {version} for {arch}"
-        if tools.installs_cuda and known:
-            for name in (each.partition("==")[0] for each in self.raw_settings.cuda_packages):
-                if not catalogue.cuda_parts(name, version):
-                    return f"the catalogue has no {name} for CUDA {version}"
-        return self._nvcc_obstacle(version, known) if tools.nvcc else None
+        return self._nvcc_conflict(version, known) if tools.nvcc else None
 
-    def _nvcc_obstacle(self, version: str, known: Cuda | None) -> str | None:
+    def _nvcc_conflict(self, version: str, known: Cuda | None) -> str | None:
         tools = self.toolchain
         catalogue = self._rules.axes.catalogue
         for gpu in self.raw_settings.cuda_architectures:
@@ -230,8 +243,6 @@ class Cell:
                 return f"CUDA {version} cannot compile for sm_{gpu}, which ended with {last[0]}"
         if not known:
             return None
-        if tools.installs_cuda and not (known.nvcc or catalogue.cuda_parts("nvcc", version)):
-            return f"the catalogue has no nvcc for CUDA {version}. {cuda_home_advice(version)}"
         has = {"glibc": tools.distro.glibc if tools.distro and tools.installs_cuda else None}
         if tools.compiler and tools.compiler.packages:
             has = {tools.compiler_kind: (tools.compiler_version or "").partition(".")[0], **has}

@@ -80,6 +80,22 @@ class Tiers:
         """Yield those that stay."""
         return (cell for name in self.names for cell in self.resolve(name).cells)
 
+    def vanished(self) -> Iterator[str]:
+        """Name each value and job that is in no cell, though a cell of it might work."""
+        cells = set(self.all_members())
+        named = {
+            f"{axis} {value}": [cell for cell in cells if cell.values[axis] == value]
+            for axis, values in self._axes.declared.items()
+            for value in values
+        }
+        for job in (job for job in self._jobs if job.in_cell):
+            name = f"job {job.job}" + (f" ({job.variant})" if job.variant else "")
+            named[name] = [cell for cell in cells if job.when.matches(cell.values)]
+        for name, own in named.items():
+            gaps = [cell.gap for cell in own if cell.gap and not cell.exclusion]
+            if gaps and all(cell.drop_reason for cell in own):
+                yield f"{name} runs in no cell, as {min(gaps)}"
+
     def resolve(self, name: str) -> TierCells:
         if name not in self._reduced:
             members = self._members[name]

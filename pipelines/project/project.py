@@ -97,7 +97,7 @@ def read_matrix(data: bytes, path: Path, *, check_paths: bool = True) -> Matrix:
 
 def catalogue_of(project_folder: Path) -> Catalogue:
     files = data_files(project_folder, "catalogue.yaml")
-    return load_catalogue((shown(file), file.read_bytes()) for file in files)
+    return load_catalogue(tuple((shown(file), file.read_bytes()) for file in files))
 
 
 def find_file(file: str | Path | None) -> Path:

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -63,7 +64,8 @@ class Builder:
         """Test a clean checkout of the tag, and put its files in the folder `into`."""
         time = int(repository_of(project).run("show", "-s", "--format=%ct", "HEAD"))
         stem = f"{_file_name(project.name)}-{version}"
-        project = _for_release(project, version, time)
+        require_every_named_cell(project)
+        project = _for_release(project, time, self._package_jobs(project, version))
         options = dataclasses.replace(self.options, releasing=version)
         whole = release_plan(project)
         for guard in (job for job in project.matrix.variants if job.spec.abi):
@@ -111,7 +113,7 @@ class Builder:
 
     def guard_abi(self, project: Project, version: Version) -> None:
         """Run only the jobs that hold a version to the ABI."""
-        project = _for_release(project, version, 0)
+        project = _for_release(project, 0, {})
         whole = release_plan(project)
         plan = whole.narrowed(run for run in whole.runs if run.job.spec.abi)
         if plan.runs:
@@ -119,6 +121,14 @@ class Builder:
             with open_runner(project, options, self.progress) as runner:
                 passed = self._run(runner, plan, f"{version} breaks the ABI")
             _require_compatible(project, version, passed)
+
+    def _package_jobs(self, project: Project, version: Version) -> dict[str, Job]:
+        author = repository_of(project).run("show", "-s", "--format=%an <%ae>", "HEAD").strip()
+        plan = release_plan(project)
+        with open_runner(project, self.options, self.progress) as runner:
+            subject = partial(packages.Subject, project, version, author, runner)
+            kinds = settings_of(project).packages
+            return {f"{kind}-package": packages.package_job(kind, plan, subject) for kind in kinds}
 
     def _run(self, runner: Runner, plan: Plan, complaint: str) -> dict[Run, Result]:
         """Do a plan, and return its runs that passed, and any others that break the ABI."""
@@ -151,9 +161,16 @@ class Builder:
             self._run(runner, plan, f"{tarball.name} does not build")
 
 
+def require_every_named_cell(project: Project) -> None:
+    if vanished := next(project.matrix.tiers.vanished(), None):
+        raise InputError(vanished, "To release without it, exclude those cells.")
+
+
 def release_plan(project: Project) -> Plan:
     settings = settings_of(project)
     plan = make_plan(project.matrix, Choice(matrix=True, tier=settings.tier))
+    for kind in settings.packages:
+        packages.cells_for(kind, plan)
     for job in settings.jobs:
         if not any(run.job.job == job and run.job.spec.artifacts for run in plan.runs):
             cause = f'release.jobs names "{job}", which makes no artifacts in tier "{plan.tier}"'
@@ -173,16 +190,13 @@ def _require_compatible(project: Project, version: Version, results: Mapping[Run
             raise RunFailure(cause, f"Ask for another version, with --bump {level}.")
 
 
-def _for_release(project: Project, version: Version, time: int) -> Project:
+def _for_release(project: Project, time: int, more_jobs: Mapping[str, Job]) -> Project:
     config = project.config
     system = system_of(project)
     fixed_time = {"SOURCE_DATE_EPOCH": str(time)}
     # The ABI is held to the version whichever tier is released.
     jobs = {name: replace(job, tiers=None) if job.abi else job for name, job in config.jobs.items()}
-    for kind in settings_of(project).packages:
-        author = repository_of(project).run("show", "-s", "--format=%an <%ae>", "HEAD").strip()
-        plan = release_plan(project)
-        jobs[f"{kind}-package"] = packages.package_job(kind, project, plan, version, author)
+    jobs |= more_jobs
     if system.makes_dist(project.source):
         command = f'{system.dist}\nmv "${{made[@]}}" source.tar.gz'
         jobs[_DIST_JOB] = Job(

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from pipelines.config.model import Job, PackageKind, SelectorSpec, Variant
+from pipelines.config.model import Job, PackageKind, SelectorSpec, Settings, Variant
 from pipelines.engines.base import WorkspaceSpec
 from pipelines.errors import InputError, RunFailure
 from pipelines.matrix.architectures import ARCHITECTURES
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.plan import Plan, Run
+from pipelines.matrix.provisions import Provision
 from pipelines.project.project import Project
 from pipelines.project.source_files import list_files
 from pipelines.results.storage import RunFiles
 from pipelines.runner.preview import specs_in
 from pipelines.runner.runner import Runner
+from pipelines.runner.spec import CellSpec
 from pipelines.runner.systems import system_of
 from pipelines.support.archives import new_archive
 from pipelines.support.shell import Value, assignments
@@ -54,6 +56,7 @@ Source1: install.sh
 bash %{{SOURCE1}} %{{buildroot}}
 find %{{buildroot}} ! -type d -printf '"/%%P"\\n' >files.list
 %files -f files.list"""
+_RPM_TOOLS = {"apt": ("rpm", "bzip2", "file", "xz-utils"), "dnf": ("rpm-build", "dnf-plugins-core")}
 _TARBALL_OF_SOURCES = 'tar -C "$SOURCE_DIR" -czf "$tarball" --exclude=.git --sort=name .'
 
 
@@ -71,35 +74,55 @@ class Subject(NamedTuple):
     """What is to be packed."""
 
     project: Project
-    cell: Cell
     version: Version
     maintainer: str
+    runner: Runner
+    cell: Cell
+    is_source: bool
+    """If so a stranger builds it, who has none of the cell's wrappers and variables."""
 
     @property
     def name(self) -> str:
         return re.sub(r"[^a-z0-9.+]+", "-", self.project.name.lower()).strip("-.+").ljust(2, "0")
 
     @property
-    def installer(self) -> str:
+    def spec(self) -> CellSpec:
         spec = specs_in(self.project, self.cell)[0].cell
         assert spec is not None
+        return spec
+
+    @property
+    def installer(self) -> str:
+        spec = self.spec
+        carried = spec.settings if self.is_source else Settings()
         values: dict[str, Value] = {
             **{name: spec.steps[name] for name in ("bootstrap", "configure", "compile", "install")},
             "in_copy": spec.system.builds_in_copy,
             "options": spec.settings.configure,
             "make_options": spec.make_options,
+            "cflags": carried.cflags,
+            "cxxflags": carried.cxxflags,
+            "ldflags": carried.ldflags,
+            "variables": [f"{name}={value}" for name, value in carried.env.items()],
         }
         return assignments(values) + _script("install")
 
     def build_needs(self, family: str) -> list[str]:
-        """List the packages that a build takes, as far as a package's own name is known."""
+        """List what a build takes, as a package of this family declares it."""
         wanted = ["base-tools", *system_of(self.project).packages, *self.cell.settings.packages]
+        provisions = [each for each in map(Provision.parse, wanted) if each]
+        wanted = [name for name in wanted if not Provision.parse(name)]
         catalogue = self.project.matrix.catalogue
         tools = self.cell.toolchain
         if tools.family != family:
             wanted = [name for name in wanted if name in catalogue.packages]
-        names = catalogue.package_names(wanted, tools.distro_name, family)
-        return [name for name in names if "(" not in name]
+        wanted += catalogue.families[family].compilers["gcc"].bare.packages
+        if family == "apt":
+            found = self.runner.providers(self.cell, [(each,) for each in provisions])
+            wanted += [each.package for each in found.values()]
+        else:  # rpm takes a path or its own form of a name, and no glob
+            wanted += [each.on_dnf[0] for each in provisions if "*" not in each.on_dnf[0]]
+        return catalogue.package_names(wanted, tools.distro_name, family)
 
 
 def package_version(version: Version) -> str:
@@ -114,12 +137,11 @@ def _deb(subject: Subject) -> Maker:
     maintainer = printable(subject.maintainer)
     control = project.source / "debian/control"
     needs = ", ".join(["debhelper-compat (= 13)", *subject.build_needs("apt")])
-    spec = specs_in(project, subject.cell)[0].cell
     values: dict[str, Value] = {
         "name": subject.name,
         "version": package_version(subject.version),
         "maintainer": maintainer,
-        "target": (spec and spec.toolchain.target) or "",
+        "target": subject.spec.toolchain.target or "",
         "own_rules": control.exists(),
         "control": _CONTROL.format(name=subject.name, maintainer=maintainer, needs=needs),
         "installer": subject.installer,
@@ -158,9 +180,7 @@ def _rpm(subject: Subject, keeps: str = "RPMS") -> Maker:
         "keeps": keeps,
         "is_rpm_based": family == "dnf",
     }
-    tools = {"apt": ("rpm", "bzip2", "file", "xz-utils"), "dnf": ("rpm-build", "dnf-plugins-core")}[
-        family
-    ]
+    tools = _RPM_TOOLS[family]
     if family != "dnf":
         return Maker("rpm", tools, values)
     written = _as_text({"spec": values["spec"]}) + 'echo "$spec" >package.spec\n'
@@ -199,30 +219,42 @@ KINDS: dict[PackageKind, Kind] = {
 JOBS = {f"{name}-package": kind for name, kind in KINDS.items()}
 
 
-def package_job(
-    name: PackageKind, project: Project, plan: Plan, version: Version, maintainer: str
-) -> Job:
-    """Make a job with a variant for each cell that is to make this kind of package."""
+def cells_for(name: PackageKind, plan: Plan) -> list[Cell]:
+    """Choose the cells that make this kind of package."""
     kind = KINDS[name]
-    system = system_of(project)
     built = (run.cell for run in plan.runs if run.is_build and run.cell)
     plain = [cell for cell in built if not (cell.settings.sanitize or cell.settings.coverage)]
     cells = [cell for family in kind.families for cell in plain if cell.toolchain.family == family]
+    fix = f"It takes a cell with {' or '.join(kind.families)}, and no sanitize or coverage."
+    if kind.is_source:  # only our wrapper compiles C as C++
+        cells = [cell for cell in cells if cell.value("language") == "c"][:1]
+        fix += " Its language must be c."
     if not cells:
-        fix = f"It takes a cell with {' or '.join(kind.families)}, and no sanitize or coverage."
         raise InputError(f'no cell of tier "{plan.tier}" can make the package kind {name}', fix)
+    return cells
+
+
+def package_job(name: PackageKind, plan: Plan, subject_in: Callable[[Cell, bool], Subject]) -> Job:
+    """Make a job with a variant for each cell that is to make this kind of package."""
+    kind = KINDS[name]
+    subjects = [subject_in(cell, kind.is_source) for cell in cells_for(name, plan)]
+    project = subjects[0].project
+    system = system_of(project)
     start = ""
     if kind.starts_from_tarball:
         dist = f'{system.dist}\nmv "${{made[@]}}" "$tarball"'
         start = "tarball=$(mktemp -d)/sources.tar.gz\n"
         start += f"{dist if system.makes_dist(project.source) else _TARBALL_OF_SOURCES}\n"
     variants = {}
-    for number, cell in enumerate(cells[:1] if kind.is_source else cells, 1):
-        maker = kind.maker(Subject(project, cell, version, maintainer))
-        when: SelectorSpec = {axis: (value,) for axis, value in cell.values.items()}
+    for number, subject in enumerate(subjects, 1):
+        maker = kind.maker(subject)
+        when: SelectorSpec = {axis: (value,) for axis, value in subject.cell.values.items()}
+        values = dict(maker.values)
+        if kind.is_source:
+            values |= {"CC": subject.spec.compiler.cc, "CXX": subject.spec.compiler.cxx}
         variants[str(number)] = Variant(
             when=when,
-            run=start + _as_text(maker.values) + _script(maker.script),
+            run=start + _as_text(values) + _script("contents") + _script(maker.script),
             packages=maker.tools,
             setup=maker.setup,
             setup_files=maker.setup_files,

@@ -61,6 +61,7 @@ def assemble(
         commit=plan.commit,
         tier=plan.tier,
         left_out=plan.left_out,
+        dropped=_dropped(project, plan.tier),
         why=plan.why,
         failed_before=failed_in(baseline.results, verdict.results) if baseline else None,
         coverage=coverage,
@@ -71,6 +72,15 @@ def assemble(
     return report, lines
 
 
+def _dropped(project: Project, tier: str) -> dict[str, list[str]]:
+    tiers = project.matrix.tiers
+    found: dict[str, list[str]] = {}
+    for cell in tiers.members(tier) if tier in tiers.names else ():
+        if cell.obstacle and not cell.exclusion:
+            found.setdefault(str(cell.obstacle), []).append(cell.id)
+    return found
+
+
 def gate_for(project: Project, plan: StoredPlan, baseline: Report | None) -> Gate:
     """Make a gate with the project's thresholds, and with what the baseline knows."""
     repository = project.repository
@@ -78,6 +88,7 @@ def gate_for(project: Project, plan: StoredPlan, baseline: Report | None) -> Gat
     has_history = repository and (repository.commit("HEAD^") or repository.is_shallow())
     return Gate(
         commit=project.commit,
+        vanished=list(project.matrix.tiers.vanished()),
         thresholds=limits,
         known_findings=baseline.findings_to_keep if baseline else None,
         coverage_before=baseline.coverage_to_keep if baseline else None,

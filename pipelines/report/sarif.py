@@ -23,11 +23,19 @@ def render_sarif(report: Report) -> bytes:
                     "rules": [{"id": rule} for rule in sorted({e.finding.rule for e in found})],
                 }
             },
+            "invocations": [{"executionSuccessful": _saw_everything(tool, report)}],
             "results": list(map(_result, found)),
         }
         for tool, found in sorted(by_tool.items())
     ]
     return encode({"version": "2.1.0", "runs": runs})
+
+
+def _saw_everything(tool: str, report: Report) -> bool:
+    """A run that stopped before its tests has no findings, and is not clean for that."""
+    runs = (each for each in report.results if tool in each.tools or not each.tools)
+    ended = (r.status == "passed" or (r.cause and r.cause.category == "test") for r in runs)
+    return all(ended) and not report.missing
 
 
 def _result(merged: Merged) -> dict[str, object]:

@@ -196,6 +196,8 @@ def _remarks(report: Report) -> Iterator[str]:
             (describe(r.id) for r in report.left_out if r.why_left_out == why), 20
         )
         yield f"Left to the merge queue and push, as {why}: {which}"
+    for why, cells in report.dropped.items():
+        yield f"Dropped {count(len(cells), 'cell')}, such as {cells[0]}: {' '.join(why.split())}"
     planned = {r.job for r in results} | {r.job for r in (*report.missing, *report.left_out)}
     yield from (f"{job} {why}" for job, why in report.why.items() if job not in planned)
     unjudged: dict[tuple[str, str], set[str]] = {}

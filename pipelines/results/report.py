@@ -25,6 +25,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     results: list[Result]
     missing: list[PlannedRun] = []
     left_out: list[PlannedRun] = []
+    dropped: dict[str, list[str]] = {}
+    """For each reason, the tier's cells that could not be made."""
     why: dict[str, str] = {}
     objections: list[str] = []
     unjudged: list[str] = []

@@ -46,6 +46,8 @@ class Gate:
     """The checkout's."""
     edited: Sequence[str] = ()
     """Files that have changed since the runs."""
+    vanished: Sequence[str] = ()
+    """What matrix.yaml names, and no plan can have."""
     upstream: Mapping[str, str] = field(default_factory=dict)
     """How each CI job that the gate waited for has ended."""
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -129,6 +131,7 @@ def _gate_objections(plan: StoredPlan, gate: Gate) -> Iterator[str]:
         yield f"the runs were at {ran}, and the checkout is at {now}; run them again"
     elif gate.edited:
         yield f"{comma_separated(gate.edited, 3)} changed after the runs; run them again"
+    yield from gate.vanished
     # A skipped job is judged by its missing results, so an empty plan stays green.
     for job, ending in gate.upstream.items():
         if ending not in ("success", "skipped"):

@@ -16,7 +16,7 @@ from pipelines.matrix.plan import Plan
 from pipelines.matrix.shards import parse_shard
 from pipelines.project.project import Project, shown
 from pipelines.project.tags import read_tag, series_of
-from pipelines.release.artifacts import Builder, NotGreen, release_plan
+from pipelines.release.artifacts import Builder, NotGreen, release_plan, require_every_named_cell
 from pipelines.release.commits import DEVELOP, PREPARE, complaints, level_of
 from pipelines.release.cut import (
     build_next,
@@ -88,6 +88,7 @@ def release(task: definitions.Release) -> None:
             proposal = propose(project, request, prepare=True)
         if has_workflows(project) and pending_changes(project):
             raise InputError("the workflows are out of date", "Run `workflows`, and commit.")
+        require_every_named_cell(project)
         runs = len(release_plan(project).runs)
         for warning in proposal.warnings:
             print(f"warning: {warning}", file=sys.stderr)

@@ -270,6 +270,9 @@ rules:
     hint: Look at that dependency's `configure` and `system`.
     match: '^error: (its build ignores|it installs nothing)'
   - category: configure
+    hint: The install must heed DESTDIR, and the packaging must list its files.
+    match: '^error: the (packages hold|install has) no file'
+  - category: configure
     hint: The build description was refused; the lines below it say why.
     match:
       - 'meson(\.build|_options\.txt|\.options)(:\d+)*: ERROR'

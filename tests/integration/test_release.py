@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tarfile
@@ -308,6 +309,40 @@ def test_source_packages_are_made_for_a_project_with_no_packaging(checkout, syst
             "hello_1.0.0~rc1-1+debian13.dsc",
             "hello_1.0.0~rc1.orig.tar.gz",
         ]
+
+
+@pytest.mark.slow
+def test_a_source_package_declares_its_needs_and_carries_the_cells_flags(checkout, tmp_path):
+    checkout.hello("""
+        project: {name: hello}
+        settings: {packages: [pkgconfig(zlib)], cflags: ['-DWORD="so fast"'], ldflags: -lm}
+        release: {packages: [source-deb, source-rpm]}
+    """)
+    main = "#include <math.h>\n#include <stdio.h>\nint main(int n, char **v) { printf(WORD); return !v + (int)log(n); }\n"
+    checkout.write({"main.c": main}).commit()
+    checkout.run("release", "--version", "1.0.0")
+    assert b"pkgconfig(zlib)" in (checkout.path / "dist/hello-1.0.0-1.src.rpm").read_bytes()
+    # A stranger, who has only the package.
+    stranger = "tar -xf ../*/dist/*.dsc.tar; cat *.dsc; dpkg-source -x *.dsc sources; cd sources"
+    stranger += '; bash debian/install.sh "$PWD/files"; files/usr/bin/hello'
+    (tmp_path / "stranger").mkdir()
+    said = subprocess.check_output(["bash", "-ec", stranger], cwd=tmp_path / "stranger", text=True)
+    assert re.search(r"Build-Depends: .*zlib1g-dev", said)
+    assert said.endswith("so fast")
+
+
+@pytest.mark.slow
+def test_a_projects_own_packages_must_hold_something(checkout):
+    rules = DEBIAN["debian/rules"].replace("make install DESTDIR=debian/tmp PREFIX=/usr", "mkdir debian/tmp")  # fmt: skip
+    spec = SPEC.partition("%install")[0] + "%files\n"
+    checkout.write(
+        SHARED | DEBIAN | {"debian/rules": rules, "part.spec": spec, "more.patch": PATCH}
+    )
+    checkout.matrix("settings: {packages: [zlib, patch]}\nrelease: {packages: [deb, source-deb, source-rpm]}")  # fmt: skip
+    (checkout.path / "debian/rules").chmod(0o755)
+    checkout.commit()
+    shown = checkout.run("release", "--version", "1.0.0", status=1).err
+    assert shown.count("error: the packages hold no file but documentation") == 3
 
 
 @pytest.mark.slow

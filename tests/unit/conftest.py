@@ -1,6 +1,9 @@
 import subprocess
+from functools import partialmethod
 from pathlib import Path
+from unittest import mock
 
+import jinja2
 import pytest
 
 from pipelines.runner.cell import delivery
@@ -17,6 +20,15 @@ def helpers(tmp_path_factory):
         flags = ["-std=gnu99", "-O1", "-Wall", "-Wextra", "-Werror", "-Wno-parentheses"]
         subprocess.run([require_program("gcc"), *flags, "-o", folder / name, BIN / f"{name}.c"], check=True)  # fmt: skip
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_templates(tmp_path_factory):
+    """Compile each template once, rather than in each command. Jinja checks it by its text."""
+    cache = jinja2.FileSystemBytecodeCache(str(tmp_path_factory.mktemp("templates")))
+    start = partialmethod(jinja2.Environment.__init__, bytecode_cache=cache)
+    with mock.patch.object(jinja2.Environment, "__init__", start):
+        yield
 
 
 @pytest.fixture

@@ -227,3 +227,26 @@ def test_shards_keep_pips_cache_unless_it_would_show_forks_a_private_toolkit(
     python = rendered(checkout)["jobs"]["run"]["steps"][1]["with"]
     assert python.get("cache") == cache
     assert not cache or (checkout.path / python["cache-dependency-path"]).is_file()
+
+
+@pytest.mark.parametrize(
+    ("url", "lines", "refusal"),
+    [
+        ("git+SSH://git@Example.org/a", [], "whose key is not known"),
+        ("git+ssh://git@github.com:a/b", [], "pip cannot install"),
+        ("git+git@example.org:a/b", [], "pip cannot install"),
+        ("git+ssh://example.org/a", ["example.org"], "host, type and key"),
+        ("git+ssh://example.org/a", ["@revoked example.org t OLD"], "whose key is not known"),
+        ("git+ssh://example.org/a", ["@revoked example.org t OLD", "example.org t NEW"], None),
+        ("git+ssh://git.example.org/a", ["@cert-authority *.example.org t CA"], None),
+        ("-rrequirements.txt", ["example.org t KEY"], None),
+    ],
+)
+def test_known_hosts_are_read_as_ssh_reads_them(checkout, url, lines, refusal):
+    block = "\n".join(["# as ssh-keyscan starts", *lines])
+    checkout.hello(json.dumps({"github": {"install": [url], "known-hosts": block}})).commit()
+    if refusal:
+        assert refusal in checkout.run("workflows", status=2).err
+    else:
+        install = rendered(checkout)["jobs"]["plan"]["steps"][2]
+        assert install["env"]["KNOWN_HOSTS"].splitlines() == lines

@@ -365,3 +365,8 @@ def test_a_source_package_installs_only_under_its_own_folder(tmp_path, target):
     script = assignments(values) + (ROOT / "pipelines/release/scripts/install.sh").read_text()
     subprocess.run(["bash", "-c", script, "install", tmp_path / "files"], cwd=tmp_path, check=True)
     assert list((tmp_path / "files").rglob("tool")) == [tmp_path / "files/usr/bin/tool"]
+
+
+def test_a_dry_run_refuses_a_kind_of_package_that_no_cell_can_make(checkout):
+    checkout.hello("release: {packages: [rpm]}").commit()
+    assert "can make the package kind rpm" in checkout.run("release", "--dry-run", status=2).err

@@ -293,3 +293,39 @@ def test_sarif_has_a_run_for_each_tool_that_ran_and_a_place_for_each_finding():
     found = runs(result(CELLS[0], tools=("abi", "clang-tidy"), findings=(gone,)))
     assert found["clang-tidy"] == []
     assert found["abi"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "matrix.yaml"  # fmt: skip
+
+
+def test_sarif_does_not_call_a_build_that_stopped_clean():
+    def is_whole(line):
+        report = Report(results=[result(CELLS[0], line, tools=("compiler",))])
+        return json.loads(render_sarif(report))["runs"][0]["invocations"][0]["executionSuccessful"]
+
+    assert (is_whole(None), is_whole("a.c:1:1: fatal error: no.h")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "vanished"),
+    [
+        ("axes: {compiler: [gcc, clang-20]}", "compiler clang-20"),
+        ("axes: {distro: [debian-13, rocky-9], compiler: [clang-18]}", "distro rocky-9"),
+        ("axes: {cuda: [11.8, 13.0]}\nsettings: {cuda-packages: compute-sanitizer}", "cuda 11.8"),
+        ("axes: {distro: [debian-13, debian-12], compiler: [gcc, clang-18]}\njobs: {unit: {when: {distro: debian-12, compiler: clang-18}}}", "job unit"),
+        ("axes: {distro: [debian-13, debian-12], compiler: [gcc, clang-18]}", None),
+        ("axes: {cuda: [12.6, 13.0]}\nsettings: {nvcc: true}", None),  # that mix cannot work
+    ],
+)  # fmt: skip
+def test_a_dropped_cell_is_reported_and_what_vanishes_whole_is_red(project, matrix, vanished):
+    project.matrix(matrix).commit()
+    store(project, [result(CELLS[0])])
+    shown = project.run("report", "--gate", status=1 if vanished else 0).out
+    assert "Dropped 1 cell, such as " in shown
+    if vanished:
+        assert f"Red: {vanished} runs in no cell, as the catalogue has no" in shown
+        assert vanished in project.run("release", "--dry-run", status=2).err
+
+
+def test_an_excluded_value_does_not_vanish(project):
+    project.matrix("axes: {compiler: [gcc, clang-20]}\nexclude: {when: {compiler: clang-20}}")
+    project.commit()
+    store(project, [result(CELLS[0])])
+    assert "Dropped" not in project.run("report", "--gate").out

@@ -7,6 +7,7 @@ mkdir .packages
 if [[ $own_rules ]]; then
   eval "$changelog"
   dpkg-buildpackage -b -us -uc -d ${target:+-a "$target"}
+  require_files_in_debs ../*.deb
   mv ../*.deb .packages
   exit
 fi

@@ -27,4 +27,6 @@ rpmbuild "${rpm[@]}" -bs "$work/package.spec"
 
 rm -rf "$work/SOURCES"
 rpmbuild "${rpm[@]}" --nocheck --define 'debug_package %{nil}' --rebuild "$work"/SRPMS/*.src.rpm
+find "$work/RPMS" -name '*.rpm' -exec rpm --query --package --queryformat '[%{FILEMODES:perms} %{FILENAMES}\n]' {} + |
+  sed '/^d/d' | require_files
 find "$work/$keeps" -name '*.rpm' -exec cp -t "$top/.packages" {} +

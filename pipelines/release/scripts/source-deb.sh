@@ -29,6 +29,7 @@ cd .. || exit
 mkdir trial
 dpkg-source --extract ./*.dsc trial/sources
 (cd trial/sources && dpkg-buildpackage -b -us -uc)
+require_files_in_debs trial/*.deb
 mkdir "$top/.packages"
 # The .dsc names its files, and GitHub would rename one that has a tilde.
 tar -cf "$top/.packages/$(basename ./*.dsc .dsc).dsc.tar" --sort=name --owner=0 --group=0 \
