@@ -26,7 +26,9 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def unit(session: nox.Session) -> None:
     """Tests that need no engine."""
-    run_module(session, "pytest", "-q", "-nauto", "tests/unit", *session.posargs)
+    run_module(
+        session, "pytest", "-q", "-nauto", "--dist=worksteal", "tests/unit", *session.posargs
+    )
 
 
 @nox.session
