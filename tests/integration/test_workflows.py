@@ -284,3 +284,14 @@ def test_the_compile_cache_travels_as_a_file(checkout, tmp_path):
         )
         checkout.run("clean", "--caches")
     assert counts == [{"hits": 0, "misses": 1}, {"hits": 1, "misses": 0}]
+
+
+def test_a_shard_in_which_nothing_ran_does_not_save_its_caches_again(checkout, tmp_path):
+    checkout.hello().write({"plan.json": checkout.json("plan").out})
+    said = []
+    for push in ("first", "second"):
+        output = tmp_path / push
+        output.touch()
+        checkout.run("ci", "--plan", "plan.json", env={"GITHUB_OUTPUT": str(output)})
+        said.append(output.read_text())
+    assert said == ["ran=true\n", ""]

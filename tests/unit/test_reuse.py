@@ -15,6 +15,7 @@ from pipelines.matrix.paths import PathFilter
 from pipelines.project.listing import Listing
 from pipelines.runner.cell.protocol import Made, Tree, read_opened
 from pipelines.runner.jobs.tests import used_a_program
+from pipelines.runner.options import RunOptions
 from pipelines.runner.reuse.direct_mode import Attempt, DirectMode
 from pipelines.runner.reuse.downloads import unpinned_download
 from pipelines.runner.reuse.reads import Reads, Rule, sizes_for_build, source_names
@@ -209,6 +210,13 @@ def test_a_folder_of_results_keeps_to_its_size_and_loses_what_killed_writers_lef
         os.utime(tmp_path / name, (time.time() - age,) * 2)
     FolderStore(tmp_path).evict(150)
     assert sorted(path.name[:2] for path in tmp_path.iterdir()) == [".d", "bb", "th"]
+
+
+@pytest.mark.parametrize(("runner", "gibibytes"), [("github-hosted", 6), ("self-hosted", 20)])
+def test_the_cache_fits_on_the_disk_of_a_hosted_runner(monkeypatch, runner, gibibytes):
+    monkeypatch.delenv("PIPELINES_CACHE_SIZE", raising=False)
+    monkeypatch.setenv("RUNNER_ENVIRONMENT", runner)
+    assert RunOptions().cache_size == gibibytes * 2**30
 
 
 def test_every_file_of_the_toolkit_is_in_the_key(tmp_path):
