@@ -95,7 +95,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
-          cache: pip
+          cache: pip # zizmor: ignore[cache-poisoning] this workflow publishes nothing
           cache-dependency-path: .github/workflows/pipelines-ci.yml
       - name: Install the toolkit
         run: |
