@@ -1,5 +1,6 @@
 import os
 import shlex
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,17 @@ def engine_socket(client):
     if os.geteuid() or not client.is_private:
         unavailable("this needs root and the private daemon")
     return Path(client.name.removeprefix("unix://"))
+
+
+def test_the_private_daemon_keeps_its_network_when_docker_host_names_it(checkout, engine_socket):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        reach = f"echo {os.getpid()} >/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        checkout.hello(f"settings: {{setup: '{reach}'}}")
+        checkout.run("images", env={"DOCKER_HOST": f"unix://{engine_socket}"})
+        server.setblocking(False)
+        connection, _ = server.accept()
+    with connection:
+        assert int(connection.recv(100)) == os.getpid()
 
 
 def test_a_user_who_is_not_root_and_an_engine_that_sees_none_of_their_files(

@@ -36,15 +36,15 @@ class Client:
 
     def __init__(self, say: Callable[[str], None], stop: Stop) -> None:
         configured = configured_engine()
-        self.is_private = configured is None
+        daemon = PrivateDaemon()
+        # People export its address for the docker program. It has no bridge then either.
+        self.is_private = configured in (None, f"DOCKER_HOST={daemon.url}")
         self._idle: queue.SimpleQueue[docker.APIClient] = queue.SimpleQueue()
         self._version: str | None = None
-        self._url: str | None = None
+        self._url = daemon.url if self.is_private else None
         if configured is None:
-            daemon = PrivateDaemon()
             daemon.ensure_running(say, stop)
-            self._url = daemon.url
-        self.name = configured or str(self._url)
+        self.name = self._url or str(configured)
         try:
             api = self._connect(_FIRST_ANSWER_SECONDS)
             self.info: dict[str, Any] = api.info()
