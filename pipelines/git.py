@@ -9,13 +9,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipelines.errors import MachineError
+from pipelines.support.files import remove
 from pipelines.support.threads import in_background
 
 GITLINK = "160000"
 """The mode of a submodule's entry."""
 
-# Git hooks set these, and they would aim every call at the hook's own repository and index.
-_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# Each of these aims git at a part of some repository. Hooks set several, for the user's own.
+REPOSITORY_VARIABLES = frozenset(
+    [
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+        "GIT_COMMON_DIR",
+        "GIT_CONFIG",
+        "GIT_DIR",
+        "GIT_GRAFT_FILE",
+        "GIT_IMPLICIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_INTERNAL_SUPER_PREFIX",
+        "GIT_NO_REPLACE_OBJECTS",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_PREFIX",
+        "GIT_REPLACE_REF_BASE",
+        "GIT_SHALLOW_FILE",
+        "GIT_WORK_TREE",
+    ]
+)
 
 
 class GitError(MachineError):
@@ -23,7 +41,7 @@ class GitError(MachineError):
 
 
 def git(folder: Path, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
-    inherited = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+    inherited = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(
             ["git", *args],
@@ -155,7 +173,8 @@ class Repository:
     def export(self, commit: str, tags: Mapping[str, str], source: Path, into: Path) -> None:
         """Make `into`/.git a repository of its own, for a copy of the folder `source`."""
         hashing = self.run("rev-parse", "--show-object-format").strip()
-        git(into, "init", "-q", "--template=", f"--object-format={hashing}")
+        copy = Clone(into)
+        copy.run("init", "-q", "--template=", f"--object-format={hashing}")
         # A fetch would fail in a partial clone, for the old files that it never downloaded.
         pack = ("pack-objects", "-q", "--revs", "--missing=allow-any")
         tips = "".join(f"{each}\n" for each in (commit, *tags.values()))
@@ -163,13 +182,55 @@ class Repository:
         if (shallow := self.private_file("shallow")).exists():
             shutil.copyfile(shallow, into / ".git/shallow")
         refs = "".join(f"create refs/tags/{name} {target}\n" for name, target in tags.items())
-        git(into, "update-ref", "--stdin", stdin=refs)
-        git(into, "update-ref", "--no-deref", "HEAD", commit)
+        copy.run("update-ref", "--stdin", stdin=refs)
+        copy.run("update-ref", "--no-deref", "HEAD", commit)
         inner = f"{commit}:{source.relative_to(self.root).as_posix()}"
         if source != self.root and (tree := self.ask("rev-parse", "--verify", "-q", inner)):
             # The copy is one folder of the commit. Without this, git would call it dirty.
-            git(into, "replace", "-f", f"{commit}^{{tree}}", tree)
-        git(into, "read-tree", "HEAD")
+            copy.run("replace", "-f", f"{commit}^{{tree}}", tree)
+        copy.run("read-tree", "HEAD")
+
+
+class Clone(Repository):
+    """A working tree that we made, and that git is told by name.
+
+    Left to itself, git takes a damaged repository for none, and looks in the folders above. It
+    would find the user's own checkout there, and carry out our command in that.
+    """
+
+    @classmethod
+    def of(cls, original: Path, into: Path) -> "Clone":
+        """Replace the folder `into` by a clone that has no file checked out yet.
+
+        A clone is never used twice, since a kill may have left it in any state. It borrows the
+        original's objects, so a new one costs little.
+        """
+        remove(into)
+        into.mkdir(parents=True)
+        options = ("--shared", "--no-checkout", "--template=", "--config=core.autocrlf=false")
+        git(into, "clone", "-q", *options, "--", str(original), ".")
+        return cls(into)
+
+    def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+        place = {"GIT_DIR": str(self.root / ".git"), "GIT_WORK_TREE": str(self.root)}
+        return git(self.root, *args, stdin=stdin, env={**(env or {}), **place})
+
+
+class Mirror(Repository):
+    """A bare repository that we keep between commands. As for a Clone, git is told it by name."""
+
+    @classmethod
+    def at(cls, folder: Path) -> "Mirror":
+        """Open the mirror in a folder, and make it anew if git cannot read it."""
+        mirror = cls(folder)
+        if not folder.is_dir() or mirror.ask("rev-parse", "--is-bare-repository") != "true":
+            remove(folder)
+            folder.mkdir(parents=True)
+            mirror.run("init", "-q", "--bare", "--template=")
+        return mirror
+
+    def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+        return git(self.root, *args, stdin=stdin, env={**(env or {}), "GIT_DIR": str(self.root)})
 
 
 def staged_entries(folder: Path) -> list[tuple[str, str, str]]:
@@ -185,7 +246,7 @@ def stage(entries: Sequence[tuple[str, str, str]], original: Path, into: Path) -
     blobs = "".join(f"{blob}\n" for mode, blob, _ in entries if mode not in ("000000", GITLINK))
     git(original, "pack-objects", "-q", f"{into}/.git/objects/pack/pack", stdin=blobs)
     listed = "".join(f"{mode} {blob}\t{name}\0" for mode, blob, name in entries)
-    git(into, "update-index", "-z", "--index-info", stdin=listed)
+    Clone(into).run("update-index", "-z", "--index-info", stdin=listed)
 
 
 def visible_files(folder: Path) -> tuple[list[str], list[str]]:
@@ -200,14 +261,16 @@ def visible_files(folder: Path) -> tuple[list[str], list[str]]:
     return [name for name in files if name not in inner], [name.rstrip("/") for name in inner]
 
 
-def clone_at(original: Path, into: Path, commit: str) -> None:
-    """Clone a checkout with its submodules. Nothing is fetched from anywhere else."""
-    options = ("--shared", "--no-checkout", "--template=", "--config=core.autocrlf=false")
-    if not (into / ".git").exists():
-        git(into, "clone", "-q", *options, "--", str(original), ".")
-    git(into, "checkout", "-q", "--force", "--detach", commit)
-    for entry in names(git(into, "ls-files", "-z", "--stage")):
+def clone_at(original: Path, into: Path, commit: str) -> Clone:
+    """Replace the folder `into` by a checkout of a commit, with its submodules.
+
+    Nothing is fetched from anywhere but `original`.
+    """
+    clone = Clone.of(original, into)
+    clone.run("checkout", "-q", "--force", "--detach", commit)
+    for entry in names(clone.run("ls-files", "-z", "--stage")):
         details, _, name = entry.partition("\t")
         mode, submodule_commit, _ = details.split()
         if mode == GITLINK and (original / name / ".git").exists():
             clone_at(original / name, into / name, submodule_commit)
+    return clone

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipelines.config.model import Dependency
 from pipelines.errors import MachineError, PipelinesError, RunFailure
-from pipelines.git import GitError, Repository, git
+from pipelines.git import Clone, GitError, Mirror, git
 from pipelines.matrix.plan import Run
 from pipelines.project.project import Project
 from pipelines.results.result import Pinned
@@ -49,10 +49,9 @@ class Remotes:
     def checkout(self, dependency: Dependency, pinned: Pinned) -> Iterator[Path]:
         url = self._place(str(dependency.git))
         with tempfile.TemporaryDirectory() as scratch:
-            clone = Repository(Path(scratch))
             with _as_its_failure(pinned.name):
                 mirror = self._mirror(url, pinned.commit)
-                clone.run("clone", "-q", "--shared", "--no-checkout", str(mirror.root), ".")
+                clone = Clone.of(mirror.root, Path(scratch, "clone"))
                 clone.run("remote", "set-url", "origin", url)  # a submodule's may be relative
                 clone.run("checkout", "-q", "--detach", pinned.commit, env=_NO_PROMPT)
                 if (clone.root / ".gitmodules").exists():
@@ -89,12 +88,10 @@ class Remotes:
             raise GitError("", f'{_without_login(url)} has no branch, tag or commit "{ref}"')
         return found
 
-    def _mirror(self, url: str, commit: str) -> Repository:
+    def _mirror(self, url: str, commit: str) -> Mirror:
         name = digest(_without_login(url))[:20]
-        mirror = Repository(self._cache / "dependencies" / name)
         with locked(self._cache / "locks" / f"dependency-{name}", self._stop):
-            mirror.root.mkdir(parents=True, exist_ok=True)
-            mirror.run("init", "-q", "--bare")
+            mirror = Mirror.at(self._cache / "dependencies" / name)
             # A commit that is on no branch, as a pull request's, must be asked for by itself.
             for wanted in (["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], [commit]):
                 if not mirror.commit(commit):

@@ -32,15 +32,14 @@ def sources_at(root: Path, commit: str, prefix: str, *, with_git: bool) -> Itera
 def project_at(project: Project, commit: str, clone: Path) -> Project:
     """Check a commit out in a clone. It gets today's matrix.yaml, and the files that this names."""
     assert project.repository is not None
-    clone.mkdir(parents=True, exist_ok=True)
     git.clone_at(project.root, clone, commit)
-    git.git(clone, "clean", "-qffd")
     patterns = input_patterns(project)
     own = str(project.file.relative_to(project.root))
     names = git.names(project.repository.run("ls-files", "-z", "-co", "--exclude-standard"))
     lacking = (name for name in names if matches(patterns, name) and not (clone / name).exists())
     for name in filter(lambda name: (project.root / name).is_file(), [own, *lacking]):
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).unlink(missing_ok=True)  # a link would lead the copy out of the clone
         shutil.copy(project.root / name, clone / name)
     old = Project(clone / own, project.matrix)
     _existing(old.top_folder, commit)

@@ -26,9 +26,7 @@ class ReleaseClone:
         original = repository_of(project)
         folder = project.output / FOLDER / "checkout" / project.root.name
         remove(folder.parent)
-        folder.mkdir(parents=True)
-        clone_at(original.root, folder, commit)
-        clone = Repository(folder)
+        clone = clone_at(original.root, folder, commit)
         for entry in names(original.ask("config", "-z", "--get-regexp", _IDENTITY) or ""):
             key, _, value = entry.partition("\n")
             clone.run("config", key, value or "true")

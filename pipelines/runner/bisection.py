@@ -7,12 +7,11 @@ from typing import Literal
 import msgspec
 
 from pipelines.errors import InputError, MachineError, RunFailure
-from pipelines.git import Repository
+from pipelines.git import Clone
 from pipelines.matrix.plan import describe
 from pipelines.project.commits import project_at
 from pipelines.project.project import Project
 from pipelines.results.result import Result
-from pipelines.support.files import remove
 from pipelines.support.text import comma_separated
 
 Mark = Literal["good", "bad", "skip"]
@@ -38,7 +37,8 @@ class Bisection:
         self._run = run
         self._say = say
         self._original = project.repository
-        self._clone = Repository(project.output / "_bisect" / project.root.name)
+        self._clone = Clone(project.output / "_bisect/search")
+        self._checkout = project.output / "_bisect/checkout" / project.root.name
         self.trials: list[Trial] = []
 
     def first_bad(self, good_ref: str, bad_ref: str) -> str:
@@ -48,7 +48,7 @@ class Bisection:
             raise InputError(
                 f"{good_ref} does not come before {bad_ref}", "Name an earlier commit."
             )
-        remove(self._clone.root.parent)
+        Clone.of(self._original.root, self._clone.root)
         fault = self._result_at(bad)
         if fault.status == "passed":
             fix = "Commit what breaks it, or name a commit with --bad."
@@ -89,7 +89,7 @@ class Bisection:
         return mark
 
     def _result_at(self, commit: str) -> Result:
-        result = self._run(project_at(self._project, commit, self._clone.root))
+        result = self._run(project_at(self._project, commit, self._checkout))
         if result.status not in ("passed", "failed"):
             raise MachineError(f"at {commit[:12]}: {result.reason}", result.fix or "")
         return result
