@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import urllib.parse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,31 @@ def git(folder: Path, *args: str, stdin: str = "", env: Mapping[str, str] | None
         said = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise GitError(f"git {args[0]} failed in {folder}", said)
     return os.fsdecode(done.stdout)
+
+
+def login_for(url: str) -> dict[str, str]:
+    """Make the variables with which git reaches a URL that it is given without its login.
+
+    git would pass a login in the URL on to its helpers' command lines, where ps shows it.
+    """
+    variables = {"GIT_TERMINAL_PROMPT": "0"}
+    parts = urllib.parse.urlsplit(url if url.startswith(("http://", "https://")) else "")
+    if parts.username is None:
+        return variables
+    section = f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    settings = [(f"{section}.username", urllib.parse.unquote(parts.username))]
+    if parts.password is not None:
+        settings.append((f"{section}.helper", ""))  # the user's own helpers are not asked
+    settings.append(
+        (f"{section}.helper", '!f() { printf "password=%s\\n" "$PIPELINES_PASSWORD"; }; f')
+    )
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    for number, (key, value) in enumerate(settings, first):
+        variables[f"GIT_CONFIG_KEY_{number}"] = key
+        variables[f"GIT_CONFIG_VALUE_{number}"] = value
+    variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
+    variables["PIPELINES_PASSWORD"] = urllib.parse.unquote(parts.password or "")
+    return variables
 
 
 def names(output: str) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from pipelines.support import secrets
 from tests.fake_github import FakeGitHub
 from tests.support import Checkout
 
@@ -44,6 +45,13 @@ def pytest_configure():
 def checkout(tmp_path, cache):
     """An empty project folder, whose awkward name every test thereby tries."""
     return Checkout(tmp_path / "my prøject's $(dir)", cache)
+
+
+@pytest.fixture(autouse=True)
+def no_declared_secrets(monkeypatch):
+    """What one test's matrix.yaml declares as secret must not be masked in the next test."""
+    for name in ("_names", "_logins"):
+        monkeypatch.setattr(secrets, name, getattr(secrets, name))
 
 
 @pytest.fixture

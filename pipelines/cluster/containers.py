@@ -10,7 +10,6 @@ from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support.archives import read_files
 from pipelines.support.processes import Sink
-from pipelines.support.shell import assignments
 from pipelines.support.stop import Stop
 from pipelines.support.threads import side_by_side
 
@@ -26,6 +25,7 @@ cd {_SSH}
 printf %s "$pipelines_key" >key
 printf %s "$pipelines_public_key" >authorized_keys
 printf '* %s' "$pipelines_public_key" >known_hosts
+unset pipelines_key pipelines_public_key
 # A session starts bare, so give it the image's environment and the cell's.
 export -p | grep -vE '^declare -x (HOSTNAME|PWD|OLDPWD|SHLVL)\b' >enter
 echo "cd {CONTAINER_ROOT} && exec ${{as_user[*]}}" 'bash -c "$SSH_ORIGINAL_COMMAND"' >>enter
@@ -68,13 +68,12 @@ class ContainerNodes:
         argv = ["bash", "-c", _MAKE_KEY]
         require("ssh-keygen", lambda said: first.run(argv, said, stop, data=packed.extend))
         files = {name: data.decode() for name, data in read_files(bytes(packed)).items()}
-        keys = assignments(
-            {"pipelines_key": files["key"], "pipelines_public_key": files["key.pub"]}
-        )
-        script = self._preparation + self._request.environment + keys + _START_SSHD
+        keys = {"pipelines_key": files["key"], "pipelines_public_key": files["key.pub"]}
+        argv = ["bash", "-c", self._preparation + self._request.environment + _START_SSHD]
 
         def start(node: Node) -> None:
-            require(f"starting {node.name}", lambda said: self.run_on(node, script, said, stop))
+            container = self._containers[node]
+            require(f"starting {node.name}", lambda said: container.run(argv, said, stop, env=keys))
 
         side_by_side(start, self.nodes)
 

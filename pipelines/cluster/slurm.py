@@ -14,7 +14,7 @@ from pipelines.cluster.launchers import Command, Node
 from pipelines.cluster.nodes import Request, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError, PipelinesError
-from pipelines.support import machine, processes
+from pipelines.support import machine, processes, secrets
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import duration
@@ -86,9 +86,13 @@ class _Controller:
         stdin: IO[bytes] | None = None,
     ) -> int:
         argv = ["bash", "-c", _FORGET_OUTER_JOB + script]
+        # sbatch and srun would hand all of our environment to the nodes.
+        env: dict[str, str] | None = secrets.environment_without_secrets()
         if self._cluster.login:
             argv = ssh_command(self._cluster.ssh_options, self._cluster.login, in_bash(argv[2]))
-        return processes.run(argv, output, stop, data=data, stdin=stdin, cwd=self._project_folder)
+            env = None  # ssh hands on none of it, and may need a secret to log in
+        folder = self._project_folder
+        return processes.run(argv, output, stop, data=data, stdin=stdin, cwd=folder, env=env)
 
     def ask(self, argv: Sequence[str]) -> str:
         """Run one of Slurm's commands, and return its answer.

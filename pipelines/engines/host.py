@@ -14,7 +14,7 @@ from pipelines.engines.base import Abilities, Engine, Folders, Workspace, Worksp
 from pipelines.errors import CannotHonour
 from pipelines.matrix.catalogue import Install
 from pipelines.matrix.cells import Cell, Toolchain, cuda_version
-from pipelines.support import processes
+from pipelines.support import processes, secrets
 from pipelines.support.archives import unpack
 from pipelines.support.files import locked, remove, try_lock
 from pipelines.support.processes import Sink
@@ -110,7 +110,9 @@ class _HostWorkspace:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._env = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+        self._env = secrets.environment_without_secrets()
+        for name in _NOT_INHERITED:
+            self._env.pop(name, None)
 
     def put(self, archive: IO[bytes], folder: str | None = None) -> None:
         unpack(archive, Path(folder or self._root))

@@ -22,7 +22,7 @@ from pipelines.matrix.choice import Choice
 from pipelines.matrix.paths import escape
 from pipelines.matrix.plan import make_plan, runs_of_tiers
 from pipelines.matrix.shards import split
-from pipelines.matrix.validation import common_layers, setup_secrets
+from pipelines.matrix.validation import all_secrets, common_layers, setup_secrets
 from pipelines.project.changes import input_patterns
 from pipelines.project.project import FILE_NAME, OUTPUT_FOLDER, Project
 
@@ -45,7 +45,6 @@ def context_of(project: Project, name: str) -> dict[str, Any]:
     usual_registry = None if github.enterprise_server else _GITHUBS_REGISTRY
     registry = usual_registry if github.registry in (None, True) else github.registry
     install = github.install or _installed_from()
-    of_jobs = (secret for job in matrix.variants for secret in job.spec.secrets)
     release_runners = _release_runners(project)
     prepared_files = _prepared_files(project)
     return {
@@ -70,7 +69,7 @@ def context_of(project: Project, name: str) -> dict[str, Any]:
         "architectures": {a: runners.usual(a)[0] for a in matrix.axes.declared.get("arch", ())},
         "registry": registry or None,
         "registry_is_githubs": registry == _GITHUBS_REGISTRY,
-        "secrets": list(dict.fromkeys([*config.secrets, *of_jobs, *setup_secrets(config)])),
+        "secrets": all_secrets(config),
         "setup_secrets": setup_secrets(config),
         "submodules": (project.root / ".gitmodules").exists(),
         "lfs": _is_in_lfs(project, ":/"),

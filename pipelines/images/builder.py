@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from pipelines.engines.base import LABEL, BuildRequest, Engine, EngineRefused
 from pipelines.errors import ImageFailure, MachineError, PipelinesError, RunFailure, Stopped
@@ -20,6 +19,7 @@ from pipelines.matrix.provisions import Provision
 from pipelines.project.dockerfile import buildkit_syntax
 from pipelines.support.archives import new_archive
 from pipelines.support.files import locked, tail_of
+from pipelines.support.log import RunLog
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest, printable, slug
@@ -230,7 +230,7 @@ class ImageBuilder:
             for part in stage.cuda_parts
         ]
 
-    def _logged(self, image: Stage | Base, work: Callable[[IO[bytes]], str]) -> str:
+    def _logged(self, image: Stage | Base, work: Callable[[RunLog], str]) -> str:
         key = digest(self._name(image))[:8]
         path = self._logs / f"{slug(image.title)[:80]}-{key}.log"
         self._logs.mkdir(parents=True, exist_ok=True)
@@ -238,8 +238,9 @@ class ImageBuilder:
             self._slots,
             locked(self._cache / "locks" / f"image-{key}", self._stop),
             self._progress.activity(f"image {image.title}"),
-            path.open("wb", buffering=0) as log,
+            path.open("wb") as file,
         ):
+            log = RunLog(file)
             try:
                 return work(log)
             except Stopped:
@@ -247,25 +248,27 @@ class ImageBuilder:
             except EngineRefused as refusal:
                 # The log has the command already, and its words must not be taken for an error.
                 said = _QUOTED_COMMAND.sub("(see above)", refusal.said)
-                log.write(f"{said}\n".encode())
+                log.note(said)
                 raise ImageFailure(_blame(image, refusal, path), path) from None
             except PipelinesError as error:
                 raise ImageFailure(error, path) from None
+            finally:
+                log.flush()
 
-    def _base(self, base: Base, log: IO[bytes]) -> str:
-        return self._bases.provide(base, log.write, self._progress.say, self._stop)
+    def _base(self, base: Base, log: RunLog) -> str:
+        return self._bases.provide(base, log.output, self._progress.say, self._stop)
 
     def _build(
-        self, stage: Stage, parent: str | None, text: str, parts: list[Path], log: IO[bytes]
+        self, stage: Stage, parent: str | None, text: str, parts: list[Path], log: RunLog
     ) -> str:
         options = self._options
         name = stage.name(self.arch)
         with_buildkit = self._uses_buildkit(stage)
         for base in stage.bases if parent is None else ():
-            self._bases.provide(base, log.write, self._progress.say, self._stop)
+            self._bases.provide(base, log.output, self._progress.say, self._stop)
         if (syntax := _SYNTAX.match(text)) and with_buildkit:
             try:
-                self._bases.provide(Base(syntax[1]), log.write, self._progress.say, self._stop)
+                self._bases.provide(Base(syntax[1]), log.output, self._progress.say, self._stop)
             except MachineError:
                 if not _STANDARD_SYNTAX.fullmatch(syntax[1]):
                     raise
@@ -294,7 +297,7 @@ class ImageBuilder:
             if parts:
                 add_toolkit(context, "cuda", parts)
             context.add_text("Dockerfile", f"FROM {parent}\n{text}" if parent else text)
-            built = self._images.build(request, context.finish(), log.write, self._stop)
+            built = self._images.build(request, context.finish(), log.output, self._stop)
         if stage.secret_commands:
             with self._engine.draft_image(built, name, self._stop) as workspace:
                 run_with_secrets(workspace, stage, log, self._stop)

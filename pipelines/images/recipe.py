@@ -4,6 +4,7 @@ Stages go from what most cells share to what few do: tools, distro-setup, packag
 setup, and last a job's own. So a change rebuilds only the stages above it.
 """
 
+import os
 import platform
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,8 +26,9 @@ from pipelines.matrix.architectures import ARCHITECTURES, architecture_of
 from pipelines.matrix.cells import Cell, Toolchain
 from pipelines.matrix.jobs import JobVariant, in_order_of_need
 from pipelines.matrix.provisions import Provision
+from pipelines.matrix.validation import setup_secrets
 from pipelines.project.project import Project, data_files, data_folders
-from pipelines.support import processes
+from pipelines.support import processes, secrets
 from pipelines.support.archives import Archive
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
@@ -228,8 +230,8 @@ class Recipes:
         if not (spec.setup or spec.setup_files or key):
             return below
         files = inputs.setup_files(self._project.folder, spec.setup_files)
-        secrets = tuple(sorted({*cell.settings.setup_secrets, *spec.setup_secrets}))
-        commands = () if secrets else spec.setup
+        names = tuple(sorted({*cell.settings.setup_secrets, *spec.setup_secrets}))
+        commands = () if names else spec.setup
         text = self._templates.render(
             "setup", commands=commands, has_files=bool(files), exports=exports
         )
@@ -240,8 +242,8 @@ class Recipes:
             {f"files/{name}": file for name, file in files.items()},
             key=key,
             is_projects_own=True,
-            secrets=secrets,
-            secret_commands=tuple(exports + command for command in spec.setup if secrets),
+            secrets=names,
+            secret_commands=tuple(exports + command for command in spec.setup if names),
         )
 
     def _exports(self, cell: Cell, spec: Common, *, has_dependencies: bool = False) -> str:
@@ -259,7 +261,9 @@ class Recipes:
         if command not in self._keys:
             with self._stop.limited(_SETUP_KEY_SECONDS) as stop:
                 argv = [*processes.STRICT_BASH, command]
-                status, out, err = processes.capture(argv, stop, cwd=self._project.folder)
+                env = secrets.environment_without_secrets()
+                env |= secrets.values_of(filter(os.getenv, setup_secrets(self._project.config)))
+                status, out, err = processes.capture(argv, stop, cwd=self._project.folder, env=env)
             if status or not out.strip():
                 how = processes.describe_exit(status) if status else "printed nothing"
                 fix = err or "It must print something that changes when the dependency does."

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from pipelines.config.model import Dependency
 from pipelines.errors import MachineError, PipelinesError, RunFailure
-from pipelines.git import Clone, GitError, Mirror, git
+from pipelines.git import Clone, GitError, Mirror, git, login_for
 from pipelines.matrix.plan import Run
 from pipelines.project.project import Project
 from pipelines.results.result import Pinned
 from pipelines.support import machine
 from pipelines.support.files import locked
+from pipelines.support.secrets import mask, without_login
 from pipelines.support.stop import Stop
 from pipelines.support.text import comma_separated, count, digest, printable
 
-_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _NETWORK = re.compile(r"resolve host|Failed to connect|timed out|unreachable|Connection (ref|res)")
 
 
@@ -43,7 +43,7 @@ class Remotes:
         with self._lock, _as_its_failure(name):
             if key not in self.pins:
                 self.pins[key] = self._commit_of(url, ref)
-        return Pinned(name=str(name), git=_without_login(url), ref=ref, commit=self.pins[key])
+        return Pinned(name=str(name), git=without_login(url), ref=ref, commit=self.pins[key])
 
     @contextlib.contextmanager
     def checkout(self, dependency: Dependency, pinned: Pinned) -> Iterator[Path]:
@@ -52,10 +52,14 @@ class Remotes:
             with _as_its_failure(pinned.name):
                 mirror = self._mirror(url, pinned.commit)
                 clone = Clone.of(mirror.root, Path(scratch, "clone"))
-                clone.run("remote", "set-url", "origin", url)  # a submodule's may be relative
-                clone.run("checkout", "-q", "--detach", pinned.commit, env=_NO_PROMPT)
+                clone.run(
+                    "remote", "set-url", "origin", without_login(url)
+                )  # a submodule's may be relative
+                clone.run("checkout", "-q", "--detach", pinned.commit, env=login_for(url))
                 if (clone.root / ".gitmodules").exists():
-                    clone.run("submodule", "-q", "update", "--init", "--recursive", env=_NO_PROMPT)
+                    clone.run(
+                        "submodule", "-q", "update", "--init", "--recursive", env=login_for(url)
+                    )
             yield clone.root
 
     def moves(self, green: Iterable[Pinned], now: Iterable[Pinned]) -> Iterator[str]:
@@ -78,25 +82,25 @@ class Remotes:
         if re.fullmatch("[0-9a-f]{40}", ref):
             return ref
         names = [f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref]
-        asked = ("ls-remote", "--", self._place(url), *names)
-        listed = git(self._folder, *asked, env=_NO_PROMPT).splitlines()
+        asked = ("ls-remote", "--", without_login(self._place(url)), *names)
+        listed = git(self._folder, *asked, env=login_for(url)).splitlines()
         commits = {name: commit for commit, name in map(str.split, listed)}
         found = next((commits[name] for name in names if name in commits), None)
         if not found and re.fullmatch("[0-9a-f]{7,}", ref):
             found = self._mirror(self._place(url), ref).commit(ref)
         if not found:
-            raise GitError("", f'{_without_login(url)} has no branch, tag or commit "{ref}"')
+            raise GitError("", f'{without_login(url)} has no branch, tag or commit "{ref}"')
         return found
 
     def _mirror(self, url: str, commit: str) -> Mirror:
-        name = digest(_without_login(url))[:20]
+        name = digest(without_login(url))[:20]
         with locked(self._cache / "locks" / f"dependency-{name}", self._stop):
             mirror = Mirror.at(self._cache / "dependencies" / name)
             # A commit that is on no branch, as a pull request's, must be asked for by itself.
             for wanted in (["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], [commit]):
                 if not mirror.commit(commit):
                     fetch = ("fetch", "-q", "--prune", "--update-shallow", "--no-write-fetch-head")
-                    mirror.run(*fetch, "--", url, *wanted, env=_NO_PROMPT)
+                    mirror.run(*fetch, "--", without_login(url), *wanted, env=login_for(url))
         return mirror
 
     def _place(self, url: str) -> str:
@@ -115,16 +119,12 @@ def pin_dependencies(project: Project, runs: Iterable[Run]) -> dict[str, str]:
     return remotes.pins
 
 
-def _without_login(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]*@", "", text) if "http" in text else text
-
-
 @contextlib.contextmanager
 def _as_its_failure(name: str) -> Iterator[None]:
     try:
         yield
     except GitError as error:
-        said = _without_login((error.fix or error.cause).partition("\n")[0])
+        said = mask((error.fix or error.cause).partition("\n")[0])
         cause = f"the dependency {name} could not be fetched: {said}"
         failure: PipelinesError = RunFailure(cause, category="missing-dependency")
         raise MachineError(cause) if _NETWORK.search(said) else failure from None

@@ -1,12 +1,12 @@
 """Setup commands that read secrets. They run in a container, of which only the files are kept."""
 
 import os
-from typing import IO
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
 from pipelines.images.stages import Stage
-from pipelines.support.log import RunLog, secret_parts
+from pipelines.support import secrets
+from pipelines.support.log import RunLog
 from pipelines.support.processes import STRICT_BASH, describe_exit
 from pipelines.support.stop import Stop
 from pipelines.support.text import comma_separated
@@ -14,7 +14,8 @@ from pipelines.support.text import comma_separated
 _FOLDER = "/opt/pipelines-setup"
 _SHORTEST_SOUGHT = 8  # a shorter text would be found by chance
 _FIND_COPIES = """
-find / -xdev -type f -cnewer /dev/shm/started -print0 | xargs -0 -r grep -lsF -e "$sought"
+printf %s "$sought" >/dev/shm/sought
+find / -xdev -type f -cnewer /dev/shm/started -print0 | xargs -0 -r grep -lsF -f /dev/shm/sought
 """
 
 
@@ -23,13 +24,12 @@ def secret_values(stage: Stage) -> dict[str, str]:
         names = comma_separated(missing)
         cause = f'the image "{stage.title}" needs the secret {names}, which is not set'
         raise MachineError(cause, "Set it, or pull the image with --registry.")
-    return {str(name): os.environ[name] for name in stage.secrets}
+    return secrets.values_of(stage.secrets)
 
 
-def run_with_secrets(workspace: Workspace, stage: Stage, file: IO[bytes], stop: Stop) -> None:
+def run_with_secrets(workspace: Workspace, stage: Stage, log: RunLog, stop: Stop) -> None:
     """Run a stage's secret commands. Fail if one does, or if they leave a secret in a file."""
     values = secret_values(stage)
-    log = RunLog(file, values.values())
     cause = f'the image "{stage.title}" could not be built'
     workspace.run([*STRICT_BASH, f"mkdir -p {_FOLDER}; touch /dev/shm/started"], log.output, stop)
     for command in stage.secret_commands:
@@ -39,12 +39,12 @@ def run_with_secrets(workspace: Workspace, stage: Stage, file: IO[bytes], stop: 
         if status:
             raise RunFailure(f"{cause}: a command {describe_exit(status)}")
     # The longest line of a key is no header that other files have too.
-    longest = (parts[0].decode() for value in values.values() if (parts := secret_parts([value])))
+    longest = (max(map(str.strip, value.splitlines()), key=len) for value in values.values())
     copies = bytearray()
     if sought := "\n".join(line for line in longest if len(line) >= _SHORTEST_SOUGHT):
         argv = [*STRICT_BASH, _FIND_COPIES]
         workspace.run(argv, log.output, stop, data=copies.extend, env={"sought": sought})
     if copies:
-        where = comma_separated(log.mask(copies.decode(errors="replace")).splitlines())
+        where = comma_separated(secrets.mask(copies.decode(errors="replace")).splitlines())
         fix = "Remove it at the end of setup; an image may be shared."
         raise RunFailure(f"{cause}: setup left a secret in {where}", fix, category="configure")

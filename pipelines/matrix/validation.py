@@ -60,6 +60,15 @@ def setup_secrets(config: Config) -> list[str]:
     return list(dict.fromkeys(n for layer in common_layers(config) for n in layer.setup_secrets))
 
 
+def all_secrets(config: Config) -> list[str]:
+    """List the variables that any job or any setup command is given as a secret."""
+    names = list(config.secrets)
+    for job in config.jobs.values():
+        for layer in (job, *job.variants.values()):
+            names += layer.secrets
+    return list(dict.fromkeys([*names, *setup_secrets(config)]))
+
+
 def check_config(config: Config, axes: Axes, jobs: list[JobVariant], problems: Problems) -> None:
     axis_names = [*DEFAULTS, *(axis.replace("-", "_") for axis in axes.declared), "cell"]
     layers = settings_layers(config)

@@ -14,8 +14,9 @@ from pipelines.errors import InputError
 from pipelines.git import Repository
 from pipelines.matrix.catalogue import Catalogue, load_catalogue
 from pipelines.matrix.matrix import Matrix, resolve_matrix
-from pipelines.matrix.validation import settings_layers, setup_files
-from pipelines.support.text import suggest
+from pipelines.matrix.validation import all_secrets, settings_layers, setup_files
+from pipelines.support import secrets
+from pipelines.support.text import decode_text, suggest
 
 FILE_NAME = "matrix.yaml"
 OUTPUT_FOLDER = ".pipelines"
@@ -88,8 +89,10 @@ def open_project(file: str | Path | None = None) -> Project:
 
 
 def read_matrix(data: bytes, path: Path, *, check_paths: bool = True) -> Matrix:
+    secrets.declare_logins_in(decode_text(data))  # first, since an error may quote a line
     problems = Problems()
     config = load_config(data, shown(path), problems)
+    secrets.declare_names(all_secrets(config))
     if check_paths:
         _check_paths(config, path.parent, problems)
     return resolve_matrix(config, catalogue_of(path.parent), problems)

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Literal
 from pipelines.matrix.plan import describe
 from pipelines.report.style import STATUS_COLOURS, Style, status_word
 from pipelines.results.result import Result
+from pipelines.support import secrets
 from pipelines.support.actions import fold, is_on_github
 from pipelines.support.progress import Activity, Progress
 from pipelines.support.text import duration, printable
@@ -43,6 +44,7 @@ class Display(Progress):
         self._live: Live | None = None
 
     def say(self, message: str) -> None:
+        message = secrets.mask_logins(message)
         with self._lock, contextlib.suppress(OSError):  # a closed terminal must not stop clean-up
             if self._live:
                 from rich.text import Text

@@ -6,7 +6,7 @@ import io
 import shutil
 import time
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -37,6 +37,7 @@ from pipelines.runner.spec import RunSpec
 from pipelines.support.files import hash_of_tree, write_whole
 from pipelines.support.log import RunLog
 from pipelines.support.progress import Activity
+from pipelines.support.secrets import mask
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import printable
 
@@ -55,8 +56,6 @@ class Executor(msgspec.Struct, frozen=True):
 
     engine: Engine
     triage: Triage
-    masked: Collection[str]
-    """Text that no log or result may show."""
     stop: Stop
 
     def execute(
@@ -81,12 +80,12 @@ class Executor(msgspec.Struct, frozen=True):
                 shutil.copy(files.log, files.earlier_log(number))
             files.clear(keep_earlier_logs=number > 0)
             with files.log.open("wb") as file:
-                log = RunLog(file, self.masked, activity)
+                log = RunLog(file, activity)
                 job = job_class(spec.kind)(spec, inputs, self.engine, log)
                 error = self._try(job, rebuild)
             result = Result.of(
                 spec.id,
-                **self._outcome(files, error, job.step, log.mask),
+                **self._outcome(files, error, job.step),
                 **self._details(job, started),
                 started=started,
                 seconds=round(time.monotonic() - clock, 3),
@@ -114,9 +113,9 @@ class Executor(msgspec.Struct, frozen=True):
             if isinstance(error, ImageFailure):
                 log = str(shutil.copy(error.log, files.log))
             elif not isinstance(error, PipelinesError):
-                files.log.write_text("".join(traceback.format_exception(error)))
+                files.log.write_text(mask("".join(traceback.format_exception(error))))
                 log = str(files.log)
-        return Result.of(run, **self._outcome(files, error, None, str), log=log)
+        return Result.of(run, **self._outcome(files, error, None), log=log)
 
     def _details(self, job: Job, started: float) -> dict[str, Any]:
         """Gather what a job has found out, with secrets masked."""
@@ -135,8 +134,8 @@ class Executor(msgspec.Struct, frozen=True):
         left_out = tuple(LeftOut(why, tuple(sorted(names))) for why, names in job.left_out.items())
         found: dict[str, Any] = {"cases": cases, "findings": findings, "left_out": left_out}
         found |= {"stacks": tuple(job.stacks), "metrics": tuple(job.figures)}
-        if self.masked:
-            found = map_strings(found, lambda text, _: job.log.mask(text))
+        found["notes"] = tuple(job.notes)
+        found = dict(map_strings(found, lambda text, _: mask(text)))
         return found | {
             "tools": job.tools,
             "tests": job.tests,
@@ -145,7 +144,6 @@ class Executor(msgspec.Struct, frozen=True):
             "steps": {name: round(began - started, 3) for name, began in job.steps.items()},
             "breaks_abi": job.breaks_abi,
             "compiles": job.compiles,
-            "notes": tuple(job.notes),
         }
 
     def _telling_line(self, output: str) -> str | None:
@@ -174,7 +172,7 @@ class Executor(msgspec.Struct, frozen=True):
         return None
 
     def _outcome(
-        self, files: RunFiles, error: Exception | None, step: str | None, mask: Callable[[str], str]
+        self, files: RunFiles, error: Exception | None, step: str | None
     ) -> dict[str, Any]:
         if error is None:
             return {"status": "passed"}
@@ -183,16 +181,14 @@ class Executor(msgspec.Struct, frozen=True):
         if isinstance(known, Stopped | CannotHonour):
             return {"status": "skipped", **words}
         failed = known.status in (ExitStatus.FAILED, ExitStatus.BAD_INPUT)
-        cause = self._cause(files, known, step, mask)
+        cause = self._cause(files, known, step)
         if isinstance(known, TimedOut) and cause.line != known.cause:  # more time would not help
             words["fix"] = None
         if cause.category == "infrastructure" and "No space left on device" in cause.line:
             failed = False
         return {"status": "failed" if failed else "error", "step": step, "cause": cause, **words}
 
-    def _cause(
-        self, files: RunFiles, error: PipelinesError, step: str | None, mask: Callable[[str], str]
-    ) -> Cause:
+    def _cause(self, files: RunFiles, error: PipelinesError, step: str | None) -> Cause:
         """Name the cause. What we saw ourselves outranks what the log suggests."""
         from pipelines.triage.scan import diagnose_file  # a cached run has no failure
 
@@ -206,13 +202,13 @@ class Executor(msgspec.Struct, frozen=True):
             if told := diagnose_file(files.log, without_our_note):
                 return replace(told, category="timeout")
         if error.category:
-            return Cause(category=error.category, line=error.cause)
+            return Cause(category=error.category, line=mask(error.cause))
         step = "configure" if isinstance(error, ImageFailure) else step
         projects_fault = error.status == ExitStatus.FAILED
         category = _CATEGORY_OF_STEP.get(step or "", "test") if projects_fault else "infrastructure"
         in_log = (projects_fault or error.in_log) and files.log.exists()
         found = diagnose_file(files.log, self.triage) if in_log else None
-        return found or Cause(category=category, line=error.cause)
+        return found or Cause(category=category, line=mask(error.cause))
 
 
 def _in_words(error: Exception) -> PipelinesError:

@@ -15,7 +15,6 @@ from pipelines.matrix.cells import Cell
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.plan import Plan, Run
 from pipelines.matrix.provisions import Choices
-from pipelines.matrix.validation import setup_secrets
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, Sources, list_with_stat_cache, take_snapshot
 from pipelines.project.uncommitted import uncommitted_files, with_new_outputs
@@ -43,6 +42,7 @@ from pipelines.runner.reuse.shipping import Shipping
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.scheduler import INTERRUPTED, Budget, Lock, Scheduler, Task
 from pipelines.runner.spec import RunSpec
+from pipelines.support import secrets
 from pipelines.support.files import try_lock, turn_on_machine
 from pipelines.support.progress import Progress
 from pipelines.support.signals import ignoring_interrupts
@@ -68,11 +68,7 @@ class Runner:
         )
         self._specs: dict[Run, RunSpec] = {}
         self._outputs: dict[object, Outputs] = {}
-        jobs = project.matrix.variants
-        names = [*project.config.secrets, *(name for job in jobs for name in job.spec.secrets)]
-        names += setup_secrets(project.config)
-        secrets = [os.environ[name] for name in names if os.environ.get(name)]
-        self._executor = Executor(self.engine, project.config.triage, secrets, self.stop)
+        self._executor = Executor(self.engine, project.config.triage, self.stop)
         self._exits = contextlib.ExitStack()
         self._said_waiting = False
         self._against: str | None = None
@@ -110,7 +106,7 @@ class Runner:
             build=build,
             spec_of_build=self.spec(run.build) if build and run.build else None,
             against=self._against,
-            secrets={str(name): os.environ[name] for name in self.spec(run).secrets},
+            secrets=secrets.values_of(self.spec(run).secrets),
             tree=self._tree(run),
             checkout=project.folder,
             root=project.root,

@@ -1,12 +1,13 @@
 """A run's log: streamed to disk in constant memory, with secrets masked on the way."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import IO
 
 from pipelines.errors import RunFailure
+from pipelines.support import secrets
 from pipelines.support.progress import Activity
 
-MASK = "***"
 _MOST_LINES_RELAYED = 2000
 _LONGEST_HELD = 1 << 16
 
@@ -14,13 +15,11 @@ _LONGEST_HELD = 1 << 16
 class RunLog:
     """Where a run tells what it does: in its log file, and on its line of the display."""
 
-    def __init__(
-        self, file: IO[bytes], secrets: Iterable[str] = (), activity: Activity | None = None
-    ) -> None:
+    def __init__(self, file: IO[bytes], activity: Activity | None = None) -> None:
         self.activity = activity or Activity("")
         self._relayed = 0
         self._file = file
-        self._secrets = secret_parts(secrets)
+        self._secrets = [os.fsencode(line) for line in secrets.secret_lines()]
         self._held = b""
         self._at_line_start = True
         self.watchers: list[Callable[[bytes], object]] = []
@@ -42,7 +41,7 @@ class RunLog:
         self._relayed += 1
         if self._relayed <= _MOST_LINES_RELAYED:
             more = " (the rest is in the log)" if self._relayed == _MOST_LINES_RELAYED else ""
-            self.activity.relay(self.mask(line.decode(errors="replace")) + more)
+            self.activity.relay(secrets.mask(line.decode(errors="replace")) + more)
 
     def note(self, text: str) -> None:
         self.flush()
@@ -54,9 +53,6 @@ class RunLog:
         self._held = b""
         self._emit(held)
 
-    def mask(self, text: str) -> str:
-        return self._masked(text.encode(errors="replace")).decode(errors="replace")
-
     def _emit(self, lines: bytes) -> None:
         if lines:
             lines = self._masked(lines)
@@ -65,6 +61,8 @@ class RunLog:
                 watcher(lines)
 
     def _write(self, lines: bytes) -> None:
+        if b"://" in lines:  # only now, since `expect` may name a URL as matrix.yaml has it
+            lines = os.fsencode(secrets.mask_logins(os.fsdecode(lines)))
         self._file.write(lines)
         self._file.flush()
         self._at_line_start = lines.endswith(b"\n")
@@ -72,14 +70,8 @@ class RunLog:
 
     def _masked(self, text: bytes) -> bytes:
         for part in self._secrets:
-            text = text.replace(part, MASK.encode())
+            text = text.replace(part, secrets.MASK.encode())
         return text
-
-
-def secret_parts(secrets: Iterable[str]) -> list[bytes]:
-    """Split secrets into lines, longest first, since a launcher may put a tag before each."""
-    parts = {line.strip().encode(errors="replace") for s in secrets for line in s.splitlines()}
-    return sorted(filter(None, parts), key=len, reverse=True)
 
 
 class Expectations:

@@ -54,11 +54,17 @@ def run(
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def capture(argv: Sequence[str], stop: Stop, *, cwd: Path | None = None) -> tuple[int, str, str]:
+def capture(
+    argv: Sequence[str],
+    stop: Stop,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> tuple[int, str, str]:
     """Run a program that prints little, and return its status, output and errors."""
     out = bytearray()
     err = bytearray()
-    status = run(argv, err.extend, stop, data=out.extend, cwd=cwd)
+    status = run(argv, err.extend, stop, data=out.extend, cwd=cwd, env=env)
     return status, out.decode(errors="replace"), err.decode(errors="replace").strip()
 
 

@@ -16,6 +16,7 @@ from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from pipelines.errors import ExitStatus, InputError, PipelinesError
+from pipelines.support import secrets
 from pipelines.support.actions import commands_off, is_on_github
 from pipelines.support.signals import signals_as_interrupts
 
@@ -158,6 +159,7 @@ class InvokeTask(Task[Callable[..., None]]):
     def _execute(self, context: Context, values: dict[str, Any]) -> int:
         gc.freeze()
         gc.enable()
+        secrets.declare_logins_in(" ".join([*sys.argv, *os.environ.values()]))
         sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError):
@@ -212,6 +214,7 @@ def _require_value(flag: Flag[Any], value: Any, words: Sequence[str]) -> None:
 
 
 def _fail(message: str, status: int, values: dict[str, Any]) -> int:
+    message = secrets.mask(message)
     with contextlib.suppress(OSError), _workflow_commands_off(values):
         print(message, file=sys.stderr)
         if values.get("json"):

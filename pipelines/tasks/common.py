@@ -21,6 +21,7 @@ from pipelines.project.changes import changes_since
 from pipelines.project.project import Project, open_project
 from pipelines.report.commands import Commands
 from pipelines.runner.options import RunOptions
+from pipelines.support import secrets
 from pipelines.support.text import suggest
 from pipelines.tasks import flags
 from pipelines.tasks.command import Command
@@ -30,11 +31,12 @@ T = TypeVar("T", bound=Command)
 
 def emit(task: flags.JsonFlag, data: Callable[[], object], text: Callable[[], str]) -> None:
     # json's own indenting is ten times slower.
-    print(msgspec.json.format(json.dumps(data())) if task.json else text(), flush=True)
+    output = msgspec.json.format(json.dumps(data())) if task.json else text()
+    print(secrets.mask_logins(output), flush=True)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(secrets.mask_logins(message), file=sys.stderr)
 
 
 def project_of(task: flags.FileFlag) -> Project:
@@ -85,8 +87,7 @@ def options_of(task: Command, project: Project | None = None, job: str | None = 
     if nodes.cluster and nodes.cluster not in clusters:
         raise InputError(f'unknown cluster "{nodes.cluster}"', suggest(nodes.cluster, clusters))
     registry = flags_of(task, flags.ImageFlags).registry or os.environ.get("PIPELINES_REGISTRY")
-    # Taken out of the environment, so that no job on this machine inherits it.
-    token = os.environ.pop("PIPELINES_REGISTRY_TOKEN", "")
+    token = os.environ.get("PIPELINES_REGISTRY_TOKEN", "")
     login = {"username": os.environ.get("PIPELINES_REGISTRY_USER", ""), "password": token}
     read_only = os.environ.get("PIPELINES_READ_ONLY_CACHE", "")
     if running.force and (running.quick or running.watch):

@@ -1,11 +1,13 @@
 import os
 import re
 import subprocess
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipelines.cluster import slurm
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
 from pipelines.cluster.launchers import Node, mpirun
 from pipelines.cluster.nodes import Request
@@ -14,6 +16,7 @@ from pipelines.cluster.ranks import rank_script
 from pipelines.cluster.slurm import slurm_nodes
 from pipelines.config.model import Cluster
 from pipelines.errors import InputError, MachineError
+from pipelines.support import secrets
 from pipelines.support.log import Expectations, RunLog
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
@@ -143,8 +146,9 @@ def test_secrets_and_expected_lines_are_found_however_output_is_cut(
     text = b"x" * padding + b"a hunter2 b\nring ok\xff\nend hunter2"
     path = tmp_path_factory.mktemp("log") / "log"
     expectations = Expectations(["ring ok", "never"])
-    with path.open("wb") as file:
-        log = RunLog(file, ["hunter2"])
+    secrets.declare_names(["TOKEN"])
+    with path.open("wb") as file, mock.patch.dict(os.environ, TOKEN="hunter2"):
+        log = RunLog(file)
         log.watchers.append(expectations)
         edges = [0, *sorted(padding + cut for cut in cuts), len(text)]
         for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
@@ -190,3 +194,11 @@ def test_a_job_on_another_slurm_cluster_is_asked_for_and_cancelled_there(tmp_pat
     calls = (tmp_path / "calls").read_text().splitlines()
     assert "scancel --clusters=far 7" in calls
     assert all("--clusters=far" in call for call in calls if call.startswith("squeue"))
+
+
+def test_slurms_commands_carry_no_secret_to_the_nodes(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    monkeypatch.setenv("PLAIN", "shown")
+    secrets.declare_names(["TOKEN"])
+    controller = slurm._Controller(mock.Mock(cluster=Cluster(type="slurm")), tmp_path)
+    assert controller.ask(["bash", "-c", 'echo "$PLAIN/${TOKEN:-}"']) == "shown/"

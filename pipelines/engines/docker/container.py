@@ -18,8 +18,9 @@ from pipelines.support.stop import Stop
 
 _STDOUT = 1
 _SMALL_ARCHIVE = 500_000
-_LONGEST_ARGUMENT = 120_000
-_UNPACK = 'base64 -d <<<"$0" | tar -xzpm --no-same-owner && exec "$@"'
+_LONGEST_VARIABLE = 120_000
+_FILES = "PIPELINES_FILES"
+_UNPACK = f'export -n {_FILES} && base64 -d <<<"${_FILES}" | tar -xzpm --no-same-owner && exec "$@"'
 _OOM_COUNTS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
 
 
@@ -50,9 +51,17 @@ class Container:
         env: Mapping[str, str] | None = None,
         files: IO[bytes] | None = None,
     ) -> int:
-        argv = self._with_files(argv, files) if files else argv
+        variables = {**self.variables, **(env or {})}
+        if files:
+            # The engine's own way to unpack starts a process, so a small archive rides along. It
+            # is in a variable, as the engine's events and ps show arguments to everyone.
+            text = _as_short_text(files)
+            if text:
+                variables[_FILES] = text
+                argv = ["bash", "-c", _UNPACK, "bash", *argv]
+            else:
+                self.put(files)
         with self._client.streaming(stop) as api:
-            variables = {**self.variables, **(env or {})}
             execution = api.exec_create(self.id, list(argv), environment=variables)["Id"]
             # The SDK's exec_start reads past its own buffer, and so can lose the first output.
             response = api.post(
@@ -107,20 +116,6 @@ class Container:
         time.sleep(0.5)  # the engine tells of a command's end before that of its container
         return bool(self.state().get("Running"))
 
-    def _with_files(self, argv: Sequence[str], files: IO[bytes]) -> Sequence[str]:
-        """Carry a small archive in the command itself: the engine's own way starts a process."""
-        start = files.read(_SMALL_ARCHIVE + 1)
-        text = (
-            base64.b64encode(gzip.compress(start, 1)).decode()
-            if len(start) <= _SMALL_ARCHIVE
-            else ""
-        )
-        if 0 < len(text) <= _LONGEST_ARGUMENT:
-            return ["bash", "-c", _UNPACK, text, *argv]
-        files.seek(0)
-        self.put(files)
-        return argv
-
     def _exit_status(self, execution: str, stop: Stop) -> int:
         for _ in range(500):
             try:
@@ -132,3 +127,13 @@ class Container:
                 return int(state["ExitCode"])
             stop.sleep(0.02)
         raise self._client.lost("its output ended while the command was still running")
+
+
+def _as_short_text(archive: IO[bytes]) -> str | None:
+    """Pack an archive into the value of a variable, or return None if it is too large."""
+    start = archive.read(_SMALL_ARCHIVE + 1)
+    archive.seek(0)
+    if len(start) > _SMALL_ARCHIVE:
+        return None
+    text = base64.b64encode(gzip.compress(start, 1)).decode()
+    return text if len(text) <= _LONGEST_VARIABLE else None

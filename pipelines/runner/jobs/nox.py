@@ -13,7 +13,7 @@ from pipelines.errors import RunFailure
 from pipelines.project.project import matching_paths
 from pipelines.results.cobertura import read_cobertura
 from pipelines.runner.jobs.base import Job, no_artifact
-from pipelines.support import processes
+from pipelines.support import processes, secrets
 from pipelines.support.files import walk
 from pipelines.support.log import Expectations
 from pipelines.support.stop import Stop
@@ -33,7 +33,11 @@ class NoxJob(Job):
         with tempfile.TemporaryDirectory() as scratch, stop.limited(self.spec.timeout) as stop:
             report = Path(scratch, "report.json")
             argv = [sys.executable, "-m", "nox", f"--report={report}", f"--sessions={job.nox}"]
-            env = {**os.environ, **self.spec.environment.values}
+            env = {
+                **secrets.environment_without_secrets(),
+                **self.spec.environment.values,
+                **self.inputs.secrets,
+            }
             status = processes.run(argv, self.log.output, stop, cwd=folder, env=env)
             self.log.flush()
             sessions = json.loads(report.read_bytes())["sessions"] if report.exists() else []

@@ -15,6 +15,7 @@ from pipelines.config.merge import plain
 from pipelines.project.listing import Listing
 from pipelines.runner.reuse.reads import Reads, Rule
 from pipelines.runner.spec import RunSpec
+from pipelines.support import secrets
 from pipelines.support.text import comma_separated, digest
 
 
@@ -32,7 +33,8 @@ class Givens(msgspec.Struct, frozen=True, kw_only=True):
     toolkit: str
     image: str | None
     spec: str
-    """As JSON."""
+    """As JSON, with the logins of URLs hidden, since this is stored. It only explains a miss."""
+    spec_digest: str
     artifacts: list[str]
     tree: str
     """For a job: what its build left."""
@@ -40,7 +42,7 @@ class Givens(msgspec.Struct, frozen=True, kw_only=True):
     def change_since(self, old: "Givens") -> str | None:
         if self.toolkit != old.toolkit:
             return "the toolkit changed"
-        if self.spec != old.spec:
+        if self.spec_digest != old.spec_digest:
             return _change_in_spec(json.loads(old.spec), json.loads(self.spec))
         if self.image != old.image:
             return "the image changed"
@@ -64,11 +66,13 @@ class Keys:
         self.sources = sources
         self.rule = rule
         has_build = spec.build not in (None, spec.id)
+        # The image's id says more than its recipe does.
+        as_json = json.dumps(plain(msgspec.structs.replace(spec, image=None)), sort_keys=True)
         self.givens = Givens(
             toolkit=toolkit_digest(),
             image=image,
-            # The image's id says more than its recipe does.
-            spec=json.dumps(plain(msgspec.structs.replace(spec, image=None)), sort_keys=True),
+            spec=secrets.mask_logins(as_json),
+            spec_digest=hashlib.sha256(as_json.encode()).hexdigest(),
             artifacts=[earlier[run].artifacts for run in spec.inherits if run in earlier],
             tree=earlier.get(spec.build, Outputs()).tree if has_build else "",
         )
@@ -98,8 +102,10 @@ def _change_in_spec(old: dict[str, Any], new: dict[str, Any]) -> str:
     pairs = zip(typed_by_user(old), typed_by_user(new), strict=True)
     if keys := [key for before, now in pairs for key in now if before.get(key) != now[key]]:
         return f"{comma_separated(dict.fromkeys(keys))} changed in matrix.yaml"
-    part = next(name for name in {**new, **old} if old.get(name) != new.get(name))
-    return f"its {part.replace('_', ' ')} changed"
+    for part in {**new, **old}:
+        if old.get(part) != new.get(part):
+            return f"its {part.replace('_', ' ')} changed"
+    return "the login in a URL changed"
 
 
 @functools.cache
