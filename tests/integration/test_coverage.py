@@ -78,3 +78,11 @@ def test_generated_sources_a_function_defined_twice_and_huge_counts(checkout, di
     checkout.run("report")
     hits = hits_of(checkout)
     assert (hits["twice.c", 2], hits["twice.c", 5], hits["main.c", 4]) == (1, 1, 2**34)
+
+
+@pytest.mark.slow
+def test_what_gcovr_opens_counts_as_read(checkout):
+    checkout.hello("axes: {compiler: [gcc]}\nsettings: {coverage: true}\njobs: {unit: }")
+    checkout.write({"gcovr.cfg": "exclude = .*mian.c\n"}).run("unit")
+    checkout.write({"gcovr.cfg": "exclude = .*main.c\n"})
+    assert checkout.json("unit", status=1).result("unit")["why"] == "gcovr.cfg changed"

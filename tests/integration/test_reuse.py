@@ -233,3 +233,17 @@ def test_a_name_that_is_not_ascii_is_one_name_to_every_part(checkout):
     assert checkout.json("build").result()["cached"]
     checkout.write({"caf\udce9": "2"})
     assert checkout.json("build").result()["why"] == "caf\ufffd changed"
+
+
+@pytest.mark.parametrize("maker", ["build", "data"])
+def test_a_source_that_is_kept_as_an_artifact_counts_as_read(checkout, maker):
+    jobs = {"build": "build: {artifacts: [data]}", "data": "data: {run: 'true', artifacts: [data]}"}
+    checkout.hello(f"jobs: {{{jobs[maker]}}}").write({"data/notes.md": "41"}).run("ci")
+    checkout.write({"data/notes.md": "42"})
+    assert checkout.json("ci").result(maker)["why"] == "data/notes.md changed"
+    assert checkout.read(f".pipelines/default/{maker}.artifacts/data/notes.md") == "42"
+
+
+def test_copying_a_program_as_an_artifact_is_no_test(checkout):
+    checkout.hello("jobs: {unit: {artifacts: [hello]}}").replace("Makefile", "\t./hello", "\t@:")
+    assert checkout.json("unit", status=1).result("unit")["reason"] == "make found no tests"

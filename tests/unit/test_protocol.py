@@ -13,7 +13,7 @@ from tests.support import require_program
 from tests.unit.conftest import BIN
 
 SNMP = "Tcp: MaxConn ActiveOpens\nTcp: -1 %d\n"
-COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "binaries": "", "reports": None, "artifacts": None}  # fmt: skip
+COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "opened-as-artifacts": "", "binaries": "", "reports": None, "artifacts": None}  # fmt: skip
 PHASE = {"opened": "osrc/a.c\0", "connections": SNMP % 1 + SNMP % 1}
 BUILD = COMMON | {
     **{f"{phase}/{name}": text for phase in ("configure", "compile") for name, text in PHASE.items()},

@@ -1,15 +1,16 @@
 """Commands that Python has chosen, run in a workspace, with an outcome for each."""
 
 import contextlib
+import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError
 from pipelines.runner.cell.delivery import new_delivery
-from pipelines.runner.cell.protocol import Batch, Outcome
+from pipelines.runner.cell.protocol import Batch, Opened, Outcome, read_opened
 from pipelines.support.archives import unpack
 from pipelines.support.processes import Sink, describe_exit
 from pipelines.support.stop import Stop
@@ -23,6 +24,7 @@ class Batches:
     request: Batch
     output: Sink
     stop: Stop
+    note_opened: Callable[[Opened], object] = lambda opened: None
 
     @contextlib.contextmanager
     def run(self, commands: Sequence[str]) -> Iterator[list[Outcome]]:
@@ -39,6 +41,9 @@ class Batches:
                     raise MachineError(f"a batch of commands {describe_exit(status)}", in_log=True)
                 packed.seek(0)
                 unpack(packed, Path(folder))
+                if self.request.watches:
+                    listed = os.fsdecode(Path(folder, "opened").read_bytes())
+                    self.note_opened(read_opened(listed.split("\0")[:-1]))
             yield [Outcome.read(Path(folder), number) for number in range(len(commands))]
 
     def texts(self, commands: Sequence[str]) -> list[tuple[int, str]]:

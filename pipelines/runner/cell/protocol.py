@@ -46,14 +46,21 @@ class Container(Request, frozen=True, kw_only=True):
     capabilities: str
 
 
+class Watch(Request, frozen=True, kw_only=True):
+    """Find out which files are opened."""
+
+    script = "watch"
+    helpers: str
+    """The folder of the C programs, once they are built."""
+
+
 class Session(Request, frozen=True, kw_only=True):
     """What a build and a job both need."""
 
     script = "common"
     container: Container
+    watch: Watch
     cache: str
-    helpers: str
-    """The folder of the C programs, once they are built."""
     helper_cc: str
     rebuilds_helpers: bool
     locks: str
@@ -166,6 +173,8 @@ class Batch(Request, frozen=True, kw_only=True):
     """Run several commands at the root, each by itself."""
 
     script = "batch"
+    watch: Watch
+    watches: bool
     cores: str
     as_user: Sequence[str]
     environment: Variables
@@ -254,6 +263,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     instrument_reports: Mapping[str, bytes]
     artifacts: Path
     missing_artifacts: list[str]
+    opened_as_artifacts: Opened
 
 
 class BuildReport(Report, frozen=True, kw_only=True):
@@ -365,6 +375,7 @@ def _common_parts(parts: "_Parts", status: int) -> dict[str, object]:
         "instrument_reports": {p.name: p.read_bytes() for p in parts.path("reports").iterdir()},
         "artifacts": parts.path("artifacts"),
         "missing_artifacts": parts.items("missing-artifacts"),
+        "opened_as_artifacts": parts.opened("opened-as-artifacts"),
     }
 
 

@@ -15,7 +15,7 @@ from pipelines.project.snapshot import Snapshot
 from pipelines.project.tags import Tags, series_of
 from pipelines.results.findings import distinct
 from pipelines.runner.cell.batch import Batches
-from pipelines.runner.cell.protocol import Batch
+from pipelines.runner.cell.protocol import Batch, Watch
 from pipelines.runner.checks.libraries import SUPPRESSIONS, compare_installs
 from pipelines.runner.jobs.aside import build_aside
 from pipelines.runner.jobs.base import Job
@@ -149,7 +149,13 @@ class AbiJob(Job):
             for name, text in SUPPRESSIONS.items():
                 files.add_text(name, text)
             workspace.put(files.finish())
-            request = Batch(cores=str(self.inputs.cores), as_user=(), environment=Variables())
+            request = Batch(
+                watch=Watch(helpers=""),
+                watches=False,
+                cores=str(self.inputs.cores),
+                as_user=(),
+                environment=Variables(),
+            )
             batches = Batches(workspace, request, self.log.output, stop)
             comparisons = list(compare_installs(old, new, batches, self.places))
         if not comparisons:

@@ -109,6 +109,8 @@ class Job(ABC):
         self.notes: list[str] = []
         self.reads: Reads = all_of(inputs.snapshot.listing)
         """What it may have used of the sources: all, unless it finds out better."""
+        self.reads_afterwards = Reads()
+        """What was opened to collect its artifacts, and to check what it left."""
         self.tree = ""
         """For a build: the hash of what it left."""
         self.lacks_branches = False
@@ -128,6 +130,7 @@ class Job(ABC):
                 self.spec = msgspec.structs.replace(whole, job=each)
                 self.log.watchers.clear()
                 self.run(stop)
+                self.reads |= self.reads_afterwards
         finally:
             self.spec = whole
 

@@ -20,7 +20,7 @@ from pipelines.runner.cell import protocol
 from pipelines.runner.cell.batch import Batches
 from pipelines.runner.cell.delivery import Delivery
 from pipelines.runner.cell.lines import lines_compiled
-from pipelines.runner.cell.protocol import Batch, Opened, Report, Request, Session
+from pipelines.runner.cell.protocol import Batch, Opened, Report, Request, Session, Watch
 from pipelines.runner.cell.user import as_user, container_for
 from pipelines.runner.cell.wrappers import CompileCache, Wrappers
 from pipelines.runner.checks.diagnostics import Diagnostics
@@ -28,7 +28,7 @@ from pipelines.runner.claims.facts import Facts
 from pipelines.runner.compiles import compile_commands
 from pipelines.runner.instruments.base import Scene
 from pipelines.runner.jobs.base import Job, TreeIsGone, no_artifact
-from pipelines.runner.reuse.reads import source_names
+from pipelines.runner.reuse.reads import Reads, source_names
 from pipelines.support.archives import unpack
 from pipelines.support.files import remove, write_whole
 from pipelines.support.processes import describe_exit
@@ -80,7 +80,7 @@ class CellJob(Job):
         return Session(
             container=container_for(self.spec),
             cache=self.cell.folders.cache,
-            helpers=wrappers.helpers,
+            watch=Watch(helpers=wrappers.helpers),
             helper_cc=wrappers.helper_cc,
             rebuilds_helpers=self.inputs.force,
             locks=wrappers.locks,
@@ -94,11 +94,16 @@ class CellJob(Job):
     def batches(self, workspace: Workspace, stop: Stop) -> Batches:
         """Only for a workspace that has had a session, and so has the job's user."""
         request = Batch(
+            watch=Watch(helpers=self.wrappers({}).helpers),
+            watches=not self.inputs.quick,
             cores=str(self.inputs.cores),
             as_user=as_user(self.spec),
             environment=self.spec.environment,
         )
-        return Batches(workspace, request, self.log.output, stop)
+        return Batches(workspace, request, self.log.output, stop, self._note_opened)
+
+    def _note_opened(self, opened: Opened) -> None:
+        self.reads_afterwards |= Reads(files=self.sources_among(opened))
 
     def add_changes(self, delivery: Delivery, old: Listing, stale: Iterable[str] = ()) -> None:
         """Add what turns the sources `old` into ours, and those that are `stale` in the tree."""
@@ -203,6 +208,7 @@ class CellJob(Job):
 
     def _take_common_parts(self, report: Report) -> None:
         self.step = report.step
+        self._note_opened(report.opened_as_artifacts)
         events = report.ccache_events
         hits = events.count("preprocessed_cache_hit") + events.count("direct_cache_hit")
         misses = events.count("cache_miss") + events.count("recache")

@@ -359,7 +359,7 @@ class NodesJob(Job):
                     require("unpacking the counts", run)
                 trace = Trace(reports, batches=beside_tree.batches(workspace, stop))
                 self.conclude(beside_tree.scene, trace)
-        self.reads |= beside_tree.read_by_build
+        self.reads |= beside_tree.read_by_build | beside_tree.reads_afterwards
 
 
 def _fetch(nodes: Nodes, name: str, stop: Stop) -> list[bytes]:

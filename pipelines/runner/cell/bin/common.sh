@@ -1,6 +1,6 @@
 # What build.sh and job.sh share. They start in the cell's root folder. Their standard error is the
 # log, and their standard output a tar of the report: the files of $out, which protocol.py reads.
-declare cache helpers helper_cc rebuilds_helpers locks preparation
+declare cache helper_cc rebuilds_helpers locks preparation
 declare -a environment tool_environment artifacts
 
 set -euo pipefail
@@ -11,7 +11,9 @@ cell=$root/.cell
 incoming=$root/${0%/bin/*}
 state=$cell/state
 out=$cell/out
-observer=''
+watch_folder=$state
+# shellcheck source=watch.sh
+source "$incoming/bin/watch.sh"
 # shellcheck source=container.sh
 source "$incoming/bin/container.sh"
 
@@ -52,11 +54,6 @@ step() (
   exec "$@" 3>&- 7>&- 8<&- </dev/null
 )
 
-# in_tree EXPRESSION…: find's expression, on all that is not ours.
-in_tree() {
-  find . -path ./.cell -prune -o "$@"
-}
-
 # part NAME COMMAND…: what a command prints is a part of the report, unless the command fails.
 part() {
   "${@:2}" >"$out/$1" || rm -f "$out/$1"
@@ -66,23 +63,6 @@ part() {
 stamp() {
   touch "$1"
   until : >"$state/tick" && [[ $state/tick -nt $1 ]]; do :; done
-}
-
-start_watching() {
-  in_tree -type f -printf '%P\0' >"$state/watched"
-  rm -f "$state"/{ask,ready}
-  mkfifo -m 666 "$state"/{ask,ready}
-  "$helpers/observe" "$state/watched" <"$state/ask" 3>"$state/ready" >"$state/opened" 2>/dev/null &
-  observer=$!
-  exec 7>"$state/ask" 8<"$state/ready"
-  read -r <&8 || true
-}
-
-# With no proof, no file is known to be unopened.
-stop_watching() {
-  exec 7>&- 8<&-
-  if wait "$observer"; then cat "$state/opened"; else sed -z 's/^/?/' "$state/watched"; fi
-  observer=''
 }
 
 # Brings each copy of the sources up to date. They all get one time, and make would take an object
@@ -131,7 +111,11 @@ describe_binaries() {
 
 # send_report STATUS FOLDER [PATH…]: ends the script, and sends the paths along.
 send_report() {
+  # An artifact may be a source. It has a watch of its own, as copying a program does not run it.
+  : >"$out/opened-as-artifacts"
+  if ((${#artifacts[@]})); then start_watching; fi
   part missing-artifacts collect_artifacts "$2"
+  if [[ $observer ]]; then part opened-as-artifacts stop_watching; fi
   part calls find "$out/calls.d" -type f -exec cat {} +
   tar -c --exclude=.cell/out/calls.d .cell/out "${@:3}" >&3 || exit "$(($1 ? $1 : 1))"
   rm -rf "$incoming" "$cell/bypassed"/*

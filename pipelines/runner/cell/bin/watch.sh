@@ -1,0 +1,35 @@
+# Finds out which files of the tree are opened between start_watching and stop_watching. It is read
+# by a script that runs in the cell's root, and has set $watch_folder to a place for working files.
+declare helpers
+
+observer=''
+: "${watch_folder:?}"
+
+# in_tree EXPRESSION…: runs find's expression on all that is the project's, and not ours.
+in_tree() {
+  find . -path ./.cell -prune -o "$@"
+}
+
+# Starts observe.c on every file of the tree, and returns once it has set its watches. It takes
+# more paths on descriptor 7, and answers each on descriptor 8.
+start_watching() {
+  in_tree -type f -printf '%P\0' >"$watch_folder/watched"
+  rm -f "$watch_folder"/{ask,ready}
+  mkfifo -m 666 "$watch_folder"/{ask,ready}
+  "$helpers/observe" "$watch_folder/watched" \
+    <"$watch_folder/ask" 3>"$watch_folder/ready" >"$watch_folder/opened" 2>/dev/null &
+  observer=$!
+  exec 7>"$watch_folder/ask" 8<"$watch_folder/ready"
+  read -r <&8 || true
+}
+
+# Prints the observer's list. If the observer has failed, every file is listed as not watched.
+stop_watching() {
+  exec 7>&- 8<&-
+  if wait "$observer"; then
+    cat "$watch_folder/opened"
+  else
+    sed -z 's/^/?/' "$watch_folder/watched"
+  fi
+  observer=''
+}
