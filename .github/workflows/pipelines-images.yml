@@ -25,8 +25,9 @@ defaults:
 
 jobs:
   publish:
-    # Every run trusts these images, so only a trusted branch may push them.
-    if: github.event_name == 'push' || github.ref_name == github.event.repository.default_branch || github.event_name == 'schedule'
+    # Every run trusts these images. So only a branch that is named in full above may push them,
+    # or the default branch, on the schedule or by hand.
+    if: github.event_name == 'push' || github.event_name == 'schedule' || github.ref == format('refs/heads/{0}', github.event.repository.default_branch)
     name: images for ${{ matrix.name }}
     strategy:
       fail-fast: false
@@ -61,7 +62,8 @@ jobs:
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines
-          python -m pip install -r requirements.lock -e .
+          python -m pip install --require-hashes --only-binary=:all: -r .github/pipelines/requirements.lock
+          python -m pip install --no-deps --no-build-isolation .
       # A refreshed image replaces one that works, so it is pushed only once a cell has passed on it.
       - name: Build and push
         run: exec pipelines images --push --shard "$SHARD" --tier "$TIER_1" --tier "$TIER_2" ${REFRESH:+--refresh}

@@ -90,7 +90,8 @@ jobs:
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines
-          python -m pip install -r requirements.lock -e .
+          python -m pip install --require-hashes --only-binary=:all: -r .github/pipelines/requirements.lock
+          python -m pip install --no-deps --no-build-isolation .
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: dist

@@ -444,7 +444,8 @@ class GitHub(Model, frozen=True, kw_only=True):
     """How the workflows are rendered."""
 
     branches: tuple[str, ...] = ("main",)
-    """Where pushes run, and push images. Default: `[main]`."""
+    """Where pushes run. Only those that are named in full, and not by a pattern, push images.
+    Default: `[main]`."""
     tiers: GitHubTiers = GitHubTiers()
     """A tier for `pull-request`, `push`, `schedule` and `merge-queue`. Default: the first; for the
     merge queue, that of `push`."""
@@ -460,8 +461,9 @@ class GitHub(Model, frozen=True, kw_only=True):
     enterprise_server: bool = False
     """True renders for [GitHub Enterprise Server](github.md#private-code-and-servers)."""
     install: Words = ()
-    """Arguments to `pip install`, run beside matrix.yaml, that install the toolkit. Default:
-    the git URL and commit that you installed."""
+    """Arguments to `pip install`, run beside matrix.yaml, that
+    [install the toolkit](github.md#what-the-jobs-install). Default: the git URL and commit that you
+    installed."""
     known_hosts: tuple[str, ...] = ()
     """Lines of ssh's `known_hosts`, for an `install` from a `git+ssh://` host other than GitHub."""
     registry: SwitchOrText | None = None

@@ -1,38 +1,35 @@
 """What the workflows' templates are told of a project."""
 
-import importlib.metadata
 import json
+import os
 import posixpath
 import re
-import shlex
-import urllib.parse
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from pipelines import __version__
 from pipelines.config.model import GitHub
 from pipelines.config.problems import Problems
-from pipelines.errors import InputError
+from pipelines.github import installing
 from pipelines.github.filters import push_filter
 from pipelines.github.host_keys import known_hosts
 from pipelines.github.pins import check_pins
 from pipelines.github.planning import has_later_shards
 from pipelines.github.runners import HOSTED, MOST_JOBS, Labels, Runners, Shard
 from pipelines.matrix.choice import Choice
-from pipelines.matrix.paths import escape
+from pipelines.matrix.paths import escape, matches
 from pipelines.matrix.plan import make_plan, runs_of_tiers
 from pipelines.matrix.shards import split
 from pipelines.matrix.validation import all_secrets, common_layers, setup_secrets
 from pipelines.project.changes import input_patterns
 from pipelines.project.project import FILE_NAME, OUTPUT_FOLDER, Project
 
-DISTRIBUTION = "native-plugin-pipelines"
-
 _GITHUBS_REGISTRY = "ghcr.io/${{ github.repository }}/pipelines"
+_PATTERN_CHARACTER = re.compile(r"^!|(?<!\\)[*?+\[]")
 _CRON_FIELD = r"(\*|\w+(-\w+)?)(/\d+)?"
 
 
-def context_of(project: Project, name: str) -> dict[str, Any]:
+def context_of(project: Project, name: str, lock_file: Path) -> dict[str, Any]:
     """Make the templates' variables. `name` tells a second matrix.yaml from the first."""
     config = project.config
     github = config.github
@@ -44,7 +41,7 @@ def context_of(project: Project, name: str) -> dict[str, Any]:
     tiers = list(_image_tiers(project))
     usual_registry = None if github.enterprise_server else _GITHUBS_REGISTRY
     registry = usual_registry if github.registry in (None, True) else github.registry
-    install = github.install or _installed_from()
+    install = github.install or installing.installed_from()
     release_runners = _release_runners(project)
     prepared_files = _prepared_files(project)
     return {
@@ -59,8 +56,12 @@ def context_of(project: Project, name: str) -> dict[str, Any]:
         "output": f"{folder}/{OUTPUT_FOLDER}".removeprefix("./"),
         "dist": f"{folder}/dist".removeprefix("./"),
         "file": None if project.file.name == FILE_NAME else project.file.name,
-        "distribution": DISTRIBUTION,
-        "install": _command(["python", "-m", "pip", "install", *install]),
+        "distribution": installing.DISTRIBUTION,
+        "install": installing.plain_install(install),
+        "pinned_install": installing.pinned_install(
+            install, os.path.relpath(lock_file, project.folder)
+        ),
+        "image_branches": _image_branches(github),
         "tiers": matrix.tiers.names,
         "paths": push_filter([job.path_filter for job in matrix.variants], inputs),
         "image_inputs": inputs,
@@ -163,32 +164,8 @@ def _image_shards(project: Project, tiers: Sequence[str]) -> Iterator[dict[str, 
             yield {"name": name, "arch": arch, "shard": f"{number}/{total}", "labels": labels}
 
 
-def _installed_from() -> tuple[str, ...]:
-    """Return the git URL and commit that pip recorded. The toolkit is in no index."""
-    try:
-        record = json.loads(
-            importlib.metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "{}"
-        )
-    except importlib.metadata.PackageNotFoundError:
-        record = {}
-    url = urllib.parse.urlsplit(record.get("url", ""))
-    if "vcs_info" not in record or url.scheme == "file":
-        raise InputError(
-            "the toolkit was not installed from a git URL that GitHub can reach",
-            "Tell the workflows what to install, under github in matrix.yaml:\n"
-            '  install: "git+https://HOST/OWNER/REPOSITORY@COMMIT"\n'
-            "or commit the toolkit's wheel to this repository, and name that:\n"
-            f"  install: ci/{DISTRIBUTION.replace('-', '_')}-{__version__}-py3-none-any.whl",
-        )
-    host = url.netloc if url.scheme == "ssh" else url.netloc.rpartition("@")[2]
-    return (f"git+{url._replace(netloc=host).geturl()}@{record['vcs_info']['commit_id']}",)
-
-
-def _command(words: Sequence[str]) -> dict[str, Any]:
-    """Write a command for a workflow's step.
-
-    A word that a shell or GitHub could read as anything but text goes in by the environment.
-    """
-    env = {f"WORD_{n}": word for n, word in enumerate(words) if shlex.quote(word) != word}
-    line = " ".join(f'"$WORD_{n}"' if f"WORD_{n}" in env else word for n, word in enumerate(words))
-    return {"env": env, "line": line}
+def _image_branches(github: GitHub) -> list[str]:
+    """List the branches that are named in full. Anyone who may push can make one that fits a
+    pattern, and every run trusts the images."""
+    named = [branch for branch in github.branches if not _PATTERN_CHARACTER.search(branch)]
+    return [branch for branch in named if matches(github.branches, branch)]

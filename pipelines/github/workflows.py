@@ -14,6 +14,7 @@ import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
 from pipelines.errors import InputError
+from pipelines.github import installing
 from pipelines.github.context import context_of
 from pipelines.github.pins import pinned
 from pipelines.project.project import Project, shown
@@ -56,7 +57,7 @@ def pending_changes(project: Project) -> list[Change]:
     changes = []
     for name in sorted({*wanted, *present}):
         old = present.get(name)
-        path = project.root / _FOLDER / name
+        path = _path(project, name)
         is_ours = old is None or old.startswith(header)
         if name in wanted and not is_ours:
             fix = "Rename it. If another matrix.yaml made it, remove it first."
@@ -71,8 +72,16 @@ def has_workflows(project: Project) -> bool:
 
 
 def _present(project: Project) -> dict[str, str]:
-    files = (project.root / _FOLDER).glob("*.y*ml")
+    files = [
+        *(project.root / _FOLDER).glob("*.y*ml"),
+        *(project.root / OWN_TEMPLATES).glob("*.lock"),
+    ]
     return {path.name: path.read_text("utf-8-sig", "replace") for path in files}
+
+
+def _path(project: Project, name: str) -> Path:
+    """Say where a rendered file goes. Linters take all in the workflows' folder for workflows."""
+    return project.root / (OWN_TEMPLATES if name.endswith(".lock") else _FOLDER) / name
 
 
 def _name(project: Project, present: Mapping[str, str]) -> str:
@@ -86,7 +95,9 @@ def _name(project: Project, present: Mapping[str, str]) -> str:
 
 def _render(project: Project, present: Mapping[str, str]) -> dict[str, str]:
     github = project.config.github
-    context = context_of(project, _name(project, present))
+    own_name = _name(project, present)
+    lock_file = f"requirements-{own_name}.lock" if own_name else "requirements.lock"
+    context = context_of(project, own_name, _path(project, lock_file))
     wanted = {
         "ci": True,
         "images": context["registry"] and context["image_shards"],
@@ -108,6 +119,10 @@ def _render(project: Project, present: Mapping[str, str]) -> dict[str, str]:
         if len(body.encode()) > _MOST_BYTES:
             raise InputError(f"the {kind} workflow is past GitHub's 500 KB", "Use fewer patterns.")
         rendered[name] = f"{_header(project)} Edit that, not this.\n{body}"
+    if rendered.keys() - {f"pipelines{context['suffix']}-ci.yml"}:  # the others may write
+        installing.require_pinned(github.install or installing.installed_from())
+        requirements = installing.locked_requirements()
+        rendered[lock_file] = f"{_header(project)} Edit that, not this.\n{requirements}"
     return rendered
 
 

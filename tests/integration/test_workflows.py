@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from pipelines.github.pins import PINS
 from tests.support import ROOT, Checkout, require_program, unavailable
@@ -30,9 +31,9 @@ MATRICES = {
     "tiny": "github: {install: ./toolkit}",
     "2000": f"axes: {{a: {list(range(40))}, b: {list(range(50))}}}\ngithub: {{install: ./toolkit}}",
     "awkward": AWKWARD,
-    "two runners": "jobs: {gpu: {run: ls, runs-on: [self-hosted, gpu]}}\nreport: {max-new-findings: 0}\ngithub: {install: 'git+ssh://git@github.com/a/b@1'}\nrelease: {}",
+    "two runners": "jobs: {gpu: {run: ls, runs-on: [self-hosted, gpu]}}\nreport: {max-new-findings: 0}\ngithub: {install: 'git+ssh://git@github.com/a/b@1111111111111111111111111111111111111111'}\nrelease: {}",
     "protected": "axes: {arch: [amd64, arm64]}\ngithub: {install: ./toolkit}\nrelease: {commit: false, version-file: VERSION}",
-    "server": "github: {install: 'git+ssh://git@example.org/a@1', enterprise-server: true, runs-on: self-hosted, registry: r.example/a, known-hosts: example.org ssh-ed25519 AAAA}\nrelease: {}",
+    "server": "github: {install: 'git+ssh://git@example.org/a@1111111111111111111111111111111111111111', enterprise-server: true, runs-on: self-hosted, registry: r.example/a, known-hosts: example.org ssh-ed25519 AAAA}\nrelease: {}",
 }
 
 
@@ -295,3 +296,23 @@ def test_a_shard_in_which_nothing_ran_does_not_save_its_caches_again(checkout, t
         checkout.run("ci", "--plan", "plan.json", env={"GITHUB_OUTPUT": str(output)})
         said.append(output.read_text())
     assert said == ["ran=true\n", ""]
+
+
+@pytest.mark.slow
+def test_the_pinned_install_gives_a_working_toolkit_and_refuses_another_hash(checkout, tmp_path):
+    checkout.hello(f"github: {{install: '{ROOT}'}}").run("workflows")
+    workflow = yaml.safe_load(checkout.read(".github/workflows/pipelines-comment.yml"))
+    (step,) = (s for s in workflow["jobs"]["comment"]["steps"] if "pip install" in s.get("run", ""))
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    env = checkout.environment({"PATH": f"{tmp_path}/venv/bin:/usr/bin:/bin", "PYTHONPATH": None})
+
+    def install():
+        argv = ["bash", "-ec", step["run"] + "pipelines workflows --check"]
+        return subprocess.run(argv, cwd=checkout.path, env=env | step.get("env", {}), capture_output=True, text=True)  # fmt: skip
+
+    lock = ".github/pipelines/requirements.lock"
+    whole = checkout.read(lock)
+    checkout.write({lock: "invoke==3.0.3 --hash=sha256:" + "0" * 64})
+    assert "DO NOT MATCH THE HASHES" in install().stderr
+    checkout.write({lock: whole})
+    assert "The workflows are up to date." in install().stdout

@@ -117,7 +117,9 @@ def test_a_threshold_with_nothing_to_judge_is_a_warning_on_github(checkout):
 
 
 def test_every_job_has_the_submodules_and_those_that_build_have_lfs_files(checkout):
-    checkout.hello("github: {install: 'git+ssh://git@github.com/a@1'}\nrelease: {}")
+    checkout.hello(
+        "github: {install: 'git+ssh://git@github.com/a@1111111111111111111111111111111111111111'}\nrelease: {}"
+    )
     checkout.write({".gitmodules": "", "data/.gitattributes": "*.bin filter=lfs"}).commit()
     lfs = set()
     for kind in ("ci", "images", "comment", "release"):
@@ -211,7 +213,9 @@ def test_a_template_that_extends_every_block_renders(checkout):
 
 
 def test_no_host_key_is_accepted_unseen(checkout):
-    checkout.hello("github: {install: 'git+ssh://git@example.org:2222/a@1'}").commit()
+    checkout.hello(
+        "github: {install: 'git+ssh://git@example.org:2222/a@1111111111111111111111111111111111111111'}"
+    ).commit()
     assert "whose key is not known" in checkout.run("workflows", status=2).err
     checkout.replace("matrix.yaml", "}", ", known-hosts: '[example.org]:2222 ssh-ed25519 AAAA'}")
     checkout.run("workflows")
@@ -223,7 +227,9 @@ def test_no_host_key_is_accepted_unseen(checkout):
 def test_shards_keep_pips_cache_unless_it_would_show_forks_a_private_toolkit(
     checkout, scheme, cache
 ):
-    checkout.hello(f"github: {{install: 'git+{scheme}://git@github.com/a@1'}}").commit()
+    checkout.hello(
+        f"github: {{install: 'git+{scheme}://git@github.com/a@1111111111111111111111111111111111111111'}}"
+    ).commit()
     python = rendered(checkout)["jobs"]["run"]["steps"][1]["with"]
     assert python.get("cache") == cache
     assert not cache or (checkout.path / python["cache-dependency-path"]).is_file()

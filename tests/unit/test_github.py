@@ -1,13 +1,18 @@
 import json
+import re
 import subprocess
+import tomllib
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from pipelines.config.model import GitHub
 from pipelines.github.filters import push_filter
+from pipelines.github.installing import locked_requirements
 from pipelines.github.runners import Runners
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.paths import PathFilter, matches
@@ -146,7 +151,7 @@ def test_the_diff_says_what_changed_and_dropped_cells_are_summed_up(checkout):
 
 
 def steps_of(checkout, workflow, job):
-    checkout.hello("release: {}\ngithub: {install: x}").run("workflows")
+    checkout.hello("release: {}\ngithub: {install: ./toolkit}").run("workflows")
     return yaml.safe_load(checkout.read(f".github/workflows/pipelines-{workflow}.yml"))["jobs"][job]["steps"]  # fmt: skip
 
 
@@ -167,3 +172,58 @@ def test_a_siblings_cache_is_asked_for_only_after_a_miss_of_the_shards_own(check
     for own, similar in zip(restores[::2], restores[1::2], strict=True):
         assert "similar" not in own["with"]["restore-keys"]
         assert f"!steps.{own['id']}.outputs.cache-matched-key" in similar["if"]
+
+
+@pytest.mark.parametrize(
+    ("branches", "pushing"),
+    [
+        ('[main, "release/**", "v[0-9]", 1.x]', ["main", "1.x"]),
+        ('["**"]', None),
+        ('[main, old, "!old"]', ["main"]),
+    ],
+)
+def test_only_a_branch_that_is_named_in_full_pushes_images(checkout, branches, pushing):
+    checkout.hello(f"github: {{install: ./toolkit, branches: {branches}}}").run("workflows")
+    triggers = yaml.safe_load(checkout.read(".github/workflows/pipelines-images.yml"))[True]
+    assert triggers.get("push", {}).get("branches") == pushing
+
+
+@pytest.mark.parametrize(
+    ("install", "toolkit"),
+    [
+        (f"git+https://example.org/a@{'c' * 40} s3fs", f"git+https://example.org/a@{'c' * 40}"),
+        ("-r ci/more.txt --index-url https://example.org/simple -e .", "."),
+        ("ci/toolkit.whl", "ci/toolkit.whl"),
+        ("-r ci/hashes.txt", "--require-hashes -r ci/hashes.txt"),
+    ],
+)
+def test_a_job_that_may_write_installs_only_what_is_pinned(checkout, install, toolkit):
+    checkout.hello(f"release: {{}}\ngithub: {{install: '{install}'}}").run("workflows")
+    writers = {}
+    for path in (checkout.path / ".github/workflows").iterdir():
+        for name, job in yaml.safe_load(path.read_text())["jobs"].items():
+            if "write" in job.get("permissions", {}).values():
+                script = "\n".join(step.get("run", "") for step in job["steps"])
+                writers[path.stem, name] = re.findall("pip install (.*)", script)
+    lock = "--require-hashes --only-binary=:all: -r .github/pipelines/requirements.lock"
+    assert list(writers.values()) == [[lock, f"--no-deps --no-build-isolation {toolkit}"]] * 3
+    assert "--hash=sha256:" in checkout.read(".github/pipelines/requirements.lock")
+
+
+@pytest.mark.parametrize(
+    "install",
+    ["git+https://example.org/a@v1.0", "git+https://example.org/a", "https://example.org/a.whl", "a==1"],
+)  # fmt: skip
+def test_a_toolkit_that_can_move_is_refused_unless_no_job_may_write(checkout, install):
+    checkout.hello(f"github: {{install: '{install}'}}")
+    assert "install only what is pinned" in checkout.run("workflows", status=2).err
+    checkout.replace("matrix.yaml", "}", ", registry: none, comment: false}")
+    assert checkout.json("workflows").json["changed"] == [CI]
+
+
+def test_the_workflows_dependencies_are_those_that_are_tested():
+    locked = set(re.findall(r"^[\w-]+==\S+", locked_requirements(), re.M))
+    assert locked <= set((ROOT / "requirements.lock").read_text().split())
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = {pin.partition("==")[0] for pin in locked}
+    assert {canonicalize_name(Requirement(each).name) for each in wanted} <= names
