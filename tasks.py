@@ -9,7 +9,7 @@ from pipelines.tasks.command import Command, InvokeTask, Switch
 from pipelines.tasks.program import main
 
 
-class Test(Command):
+class TestTask(Command):
     """Check the toolkit: ruff, mypy, import-linter, unit tests, and tests on a real engine."""
 
     full = Switch("Add the slow tests, and a second pass on Docker 28.")
@@ -21,7 +21,7 @@ class Test(Command):
         return subprocess.call([sys.executable, "-m", "nox", *slow], cwd=Path(__file__).parent)
 
 
-class Manual(Command):
+class ManualTask(Command):
     """Rewrite the manual's tables of keys from the config model."""
 
     def run(self) -> None:
@@ -31,8 +31,8 @@ class Manual(Command):
             page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8")
 
 
-namespace.add_task(InvokeTask(Test))
-namespace.add_task(InvokeTask(Manual))
+namespace.add_task(InvokeTask(TestTask))
+namespace.add_task(InvokeTask(ManualTask))
 
 if __name__ == "__main__":
     main(namespace, "./invoke")

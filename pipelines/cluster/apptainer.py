@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import IO
 
 from pipelines.cluster.launchers import Node
-from pipelines.cluster.nodes import Request, require
+from pipelines.cluster.nodes import NodeRequest, require
 from pipelines.cluster.remote import RemoteNodes
 from pipelines.errors import MachineError
 from pipelines.support.processes import Sink
@@ -57,7 +57,7 @@ done
 _FIX = "Install it there, put it on the PATH in the cluster's env, or remove container."
 
 
-def require_apptainer(run: Callable[[str, Sink], int], request: Request, where: str) -> None:
+def require_apptainer(run: Callable[[str, Sink], int], request: NodeRequest, where: str) -> None:
     if run(f"{request.environment}command -v apptainer", lambda _: None):
         raise MachineError(f"{where} has no apptainer", _FIX, category="launch")
 
@@ -65,7 +65,7 @@ def require_apptainer(run: Callable[[str, Sink], int], request: Request, where: 
 class Apptainer:
     """One image on the nodes of one run. It stays there, under its id, for later runs."""
 
-    def __init__(self, request: Request, image_id: str) -> None:
+    def __init__(self, request: NodeRequest, image_id: str) -> None:
         parent = posixpath.dirname(request.folder)
         name = digest(image_id, EXPORT)[:32]
         self._request = request

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from pipelines.cluster.launchers import Command, Node
-from pipelines.cluster.nodes import Request, numbered_nodes, require
+from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.nodes import NodeRequest, numbered_nodes, require
 from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support.archives import read_files
@@ -53,7 +53,7 @@ class ContainerNodes:
     folder = CONTAINER_ROOT
 
     def __init__(
-        self, request: Request, containers: dict[Node, Workspace], preparation: str
+        self, request: NodeRequest, containers: dict[Node, Workspace], preparation: str
     ) -> None:
         """`preparation` is bash that readies a container, and sets `as_user` and `owner`."""
         self._preparation = preparation
@@ -90,7 +90,7 @@ class ContainerNodes:
         container = self._containers[node]
         require("copying", lambda said: container.run(argv, said, stop, files=archive))
 
-    def launch(self, command: Command, output: Sink, stop: Stop) -> int:
+    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
         script = f'{self._preparation}{self._request.environment}"${{as_user[@]}}" {command}'
         return self.run_on(self.nodes[0], script, output, stop)
 
@@ -103,7 +103,7 @@ class ContainerNodes:
 
 @contextlib.contextmanager
 def container_nodes(
-    engine: Engine, spec: WorkspaceSpec, request: Request, preparation: str, stop: Stop
+    engine: Engine, spec: WorkspaceSpec, request: NodeRequest, preparation: str, stop: Stop
 ) -> Iterator[ContainerNodes]:
     planned = numbered_nodes(request)
     with engine.nodes(spec, [node.name for node in planned], stop) as containers:

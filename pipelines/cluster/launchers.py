@@ -20,7 +20,7 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class LaunchCommand:
     """A launcher's command line, and how to tell its ranks' output apart."""
 
     argv: list[str]
@@ -51,7 +51,7 @@ def mpirun(
     mpi_defaults: Mapping[str, str],
     *,
     ssh_options: str | None = None,
-) -> Command:
+) -> LaunchCommand:
     """Make an mpirun command that works on Open MPI 4 and 5.
 
     Our defaults go in the environment, where each version passes over the other's names, and where
@@ -72,7 +72,7 @@ def mpirun(
         if not any(word.partition("=")[0] == option for word in own):
             argv += [option, value]
     tag = re.compile(rb"\[[^\]\s]+,(\d+)\](?:\[[^\]]*\])?<std(?:out|err)>: ?")
-    return Command([*argv, *own, "bash", f"{folder}/{RANK_SCRIPT}"], tag, env)
+    return LaunchCommand([*argv, *own, "bash", f"{folder}/{RANK_SCRIPT}"], tag, env)
 
 
 def srun(
@@ -81,10 +81,10 @@ def srun(
     options: Sequence[str],
     env: Mapping[str, str],
     job: Sequence[str],
-) -> Command:
+) -> LaunchCommand:
     """Make an srun command. `job` are the options that name the allocation."""
     argv = ["srun", *job, "--overlap", "--cpu-bind=none", f"--nodes={len(nodes)}"]
     argv += [f"--ntasks={sum(n.ranks for n in nodes)}", f"--ntasks-per-node={nodes[0].ranks}"]
     argv += ["--mpi=pmix", "--label", "--unbuffered", "--kill-on-bad-exit=1", "--chdir=/"]
     script = ["bash", f"{folder}/{RANK_SCRIPT}", "slurm"]
-    return Command([*argv, *options, *script], re.compile(rb"^ *(\d+): "), env)
+    return LaunchCommand([*argv, *options, *script], re.compile(rb"^ *(\d+): "), env)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Protocol
 
-from pipelines.cluster.launchers import Command, Node
+from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.config.model import Cluster
 from pipelines.errors import MachineError
 from pipelines.support.processes import Sink
@@ -29,7 +29,7 @@ echo "libfabric=$(fi_info --version 2>/dev/null | sed -n 's/^libfabric: //p')"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class NodeRequest:
     """What a job asks of a cluster."""
 
     cluster: Cluster
@@ -65,7 +65,7 @@ class Nodes(Protocol):
     def put(self, node: Node, archive: IO[bytes], stop: Stop) -> None:
         """Unpack a tar in `folder`."""
 
-    def launch(self, command: Command, output: Sink, stop: Stop) -> int: ...
+    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int: ...
 
     def lost(self) -> list[str]:
         """Name the nodes that are gone, after a failure."""
@@ -74,7 +74,7 @@ class Nodes(Protocol):
         """Name the nodes that are known to have run out of memory, after a failure."""
 
 
-def numbered_nodes(request: Request) -> list[Node]:
+def numbered_nodes(request: NodeRequest) -> list[Node]:
     return [Node(f"node-{index}", request.ranks_per_node or 1) for index in range(request.nodes)]
 
 

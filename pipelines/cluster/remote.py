@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Sequence
 from typing import IO
 
-from pipelines.cluster.launchers import Command, Node
-from pipelines.cluster.nodes import Request, require, silent_nodes
+from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.nodes import NodeRequest, require, silent_nodes
 from pipelines.config.model import Cluster
 from pipelines.errors import PipelinesError
 from pipelines.support import machine
@@ -55,7 +55,7 @@ def new_folder(cluster: Cluster) -> str:
 class RemoteNodes(abc.ABC):
     """Nodes on other machines, which get a folder for the run and are cleaned afterwards."""
 
-    def __init__(self, request: Request, nodes: Sequence[Node]) -> None:
+    def __init__(self, request: NodeRequest, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
         self.folder = request.folder
         self._request = request
@@ -67,7 +67,7 @@ class RemoteNodes(abc.ABC):
     ) -> int: ...
 
     @abc.abstractmethod
-    def launch(self, command: Command, output: Sink, stop: Stop) -> int: ...
+    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int: ...
 
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
         return self.run_on(node, "true", output, stop) == 0
@@ -98,7 +98,7 @@ class RemoteNodes(abc.ABC):
         """Name none: here only the ranks themselves can tell."""
         return []
 
-    def _launch_script(self, command: Command) -> str:
+    def _launch_script(self, command: LaunchCommand) -> str:
         """Give the launcher a time limit of its own, in case we are killed and cannot end it."""
         mark = f"export {FOLDER_VARIABLE}={shlex.quote(self.folder)}\n"
         limit = f"timeout -k 10 {self._request.timeout + 30:.0f}"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pipelines.cluster.apptainer import require_apptainer
-from pipelines.cluster.launchers import Command, Node
-from pipelines.cluster.nodes import Request, in_bash, last_line
+from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.nodes import NodeRequest, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError, PipelinesError
 from pipelines.support import machine, processes, secrets
@@ -51,7 +51,7 @@ class JobId(NamedTuple):
         return f"{self.number} on {self.cluster}" if self.cluster else self.number
 
 
-def sbatch_command(request: Request) -> list[str]:
+def sbatch_command(request: NodeRequest) -> list[str]:
     """Make the command that asks for the allocation.
 
     Slurm's own limit only backs ours up, and counts from the start, not from the queue.
@@ -72,7 +72,7 @@ def sbatch_command(request: Request) -> list[str]:
 class _Controller:
     """Slurm's commands, here or on the cluster's login host."""
 
-    def __init__(self, request: Request, project_folder: Path) -> None:
+    def __init__(self, request: NodeRequest, project_folder: Path) -> None:
         self._cluster = request.cluster
         self._project_folder = project_folder
 
@@ -139,7 +139,7 @@ class SlurmNodes(RemoteNodes):
     """The nodes of one Slurm allocation."""
 
     def __init__(
-        self, request: Request, controller: _Controller, job: JobId, names: list[str]
+        self, request: NodeRequest, controller: _Controller, job: JobId, names: list[str]
     ) -> None:
         super().__init__(request, [Node(name, request.ranks_per_node or 1) for name in names])
         self.job = job
@@ -160,7 +160,7 @@ class SlurmNodes(RemoteNodes):
         line = shlex.join([*step, "bash", "-c", script])
         return self._controller.run(f"exec {line}", output, stop, stdin=stdin)
 
-    def launch(self, command: Command, output: Sink, stop: Stop) -> int:
+    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
         if command.argv[0] == "srun":
             return self._controller.run(f"exec {command}", output, stop)
         # mpirun learns the allocation from these; the step that it runs in has only one node.
@@ -171,7 +171,7 @@ class SlurmNodes(RemoteNodes):
             "SLURM_TASKS_PER_NODE": f"{self.nodes[0].ranks}(x{len(self.nodes)})",
             "SLURM_OVERLAP": "1",
         }
-        inside = Command(command.argv, command.tagged, {**allocation, **command.env})
+        inside = LaunchCommand(command.argv, command.tagged, {**allocation, **command.env})
         script = _FORGET_OUTER_JOB + self._launch_script(inside)
         return self.run_on(self.nodes[0], script, output, stop)
 
@@ -183,7 +183,7 @@ class SlurmNodes(RemoteNodes):
 
 @contextlib.contextmanager
 def slurm_nodes(
-    request: Request, project_folder: Path, waiting: Callable[[str], None], stop: Stop
+    request: NodeRequest, project_folder: Path, waiting: Callable[[str], None], stop: Stop
 ) -> Iterator[SlurmNodes]:
     controller = _Controller(request, project_folder)
     controller.cancel_leftovers()
@@ -206,7 +206,7 @@ def slurm_nodes(
 def _wait_in_queue(
     controller: _Controller,
     job: JobId,
-    request: Request,
+    request: NodeRequest,
     waiting: Callable[[str], None],
     stop: Stop,
 ) -> str:

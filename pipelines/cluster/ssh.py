@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import IO
 
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
-from pipelines.cluster.launchers import Command, Node
-from pipelines.cluster.nodes import Request, in_bash, last_line
+from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.nodes import NodeRequest, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError
 from pipelines.support import processes
@@ -21,7 +21,7 @@ _FINAL_REFUSALS = {
 }
 
 
-def planned_nodes(request: Request, folder: Path) -> list[Node]:
+def planned_nodes(request: NodeRequest, folder: Path) -> list[Node]:
     hosts = read_hostfile(folder / Path(str(request.cluster.hostfile)).expanduser())
     return pick_hosts(hosts, request.nodes, request.ranks_per_node)
 
@@ -29,7 +29,7 @@ def planned_nodes(request: Request, folder: Path) -> list[Node]:
 class SshNodes(RemoteNodes):
     """Hosts from a hostfile."""
 
-    def __init__(self, request: Request, project_folder: Path) -> None:
+    def __init__(self, request: NodeRequest, project_folder: Path) -> None:
         super().__init__(request, planned_nodes(request, project_folder))
         self._project_folder = project_folder
 
@@ -48,12 +48,12 @@ class SshNodes(RemoteNodes):
                 raise MachineError(f"{node.name}: {last_line(said)}", fix, category="launch")
         return status == 0
 
-    def launch(self, command: Command, output: Sink, stop: Stop) -> int:
+    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
         return self.run_on(self.nodes[0], self._launch_script(command), output, stop)
 
 
 @contextlib.contextmanager
-def ssh_nodes(request: Request, project_folder: Path) -> Iterator[SshNodes]:
+def ssh_nodes(request: NodeRequest, project_folder: Path) -> Iterator[SshNodes]:
     nodes = SshNodes(request, project_folder)
     try:
         yield nodes

@@ -55,7 +55,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     """A part of a file that users type. Its keys are written with dashes."""
 
 
-class Project(Model, frozen=True, kw_only=True):
+class ProjectConfig(Model, frozen=True, kw_only=True):
     """What is built."""
 
     name: str | None = None
@@ -336,7 +336,7 @@ INSTRUMENT_KEYS = ("valgrind", "compute-sanitizer")
 """The keys of a job that put its programs under a tool."""
 
 
-class Job(Variant, frozen=True, kw_only=True):
+class JobConfig(Variant, frozen=True, kw_only=True):
     """Something that runs in cells, besides the build."""
 
     variants: Annotated[dict[str, Variant], Named] = {}
@@ -396,7 +396,7 @@ class TriageRule(Model, frozen=True, kw_only=True):
     """`cause` (the default), `failure` or `symptom`."""
 
 
-class Triage(Model, frozen=True, kw_only=True):
+class TriageConfig(Model, frozen=True, kw_only=True):
     """Rules for reading logs."""
 
     rules: tuple[TriageRule, ...] = ()
@@ -475,7 +475,7 @@ class GitHub(Model, frozen=True, kw_only=True):
     """An action's commit, as in `actions/checkout: "<40 hex digits> v7.0.1"`."""
 
 
-class Release(Model, frozen=True, kw_only=True):
+class ReleaseConfig(Model, frozen=True, kw_only=True):
     """How releases are cut."""
 
     version_file: tuple[str, ...] = ()
@@ -522,7 +522,7 @@ class Config(Model, frozen=True, kw_only=True):
 
     version: Count = FORMAT_VERSION
     """The format's version, 1."""
-    project: Project = Project()
+    project: ProjectConfig = ProjectConfig()
     """[What is built](matrix.md#project)."""
     settings: Settings = Settings()
     """[Settings](matrix.md#settings) for every cell."""
@@ -535,7 +535,7 @@ class Config(Model, frozen=True, kw_only=True):
     """Cells to drop, each with a `when` and, if you like, a `reason`."""
     tiers: Annotated[dict[str, Tier], Named] = {}
     """[Named sets of cells](matrix.md#tiers). The first is what `--matrix` runs."""
-    jobs: Annotated[dict[str, Job], Named] = {}
+    jobs: Annotated[dict[str, JobConfig], Named] = {}
     """[What runs](matrix.md#jobs) besides the build."""
     paths: tuple[str, ...] | None = None
     """[Path filters](github.md#path-filters): only a change to these starts a job."""
@@ -545,11 +545,11 @@ class Config(Model, frozen=True, kw_only=True):
     """[Variables passed to every job but the build, and masked](reports.md#secrets)."""
     clusters: dict[str, Cluster] = {}
     """Where [jobs with nodes](multi-node.md#clusters) can run."""
-    triage: Triage = Triage()
+    triage: TriageConfig = TriageConfig()
     """The project's own [rules for reading logs](reports.md#triage)."""
     report: Thresholds = Thresholds()
     """[Limits on coverage and findings](reports.md#coverage), past which the gate fails."""
     github: GitHub = GitHub()
     """For [the rendered workflows](github.md)."""
-    release: Release | None = None
+    release: ReleaseConfig | None = None
     """How [releases](releases.md) are cut."""

@@ -76,15 +76,16 @@ def _schema(annotated: Any, definitions: Schema) -> Schema:
 
 
 def _struct(model: type[msgspec.Struct], definitions: Schema) -> Schema:
-    if model.__name__ not in definitions:
+    title = model.__name__.removesuffix("Config") or model.__name__
+    if title not in definitions:
         fields = msgspec.structs.fields(model)
-        definitions[model.__name__] = {
+        definitions[title] = {
             "type": ["object", "null"],
             "properties": {field.encode_name: _key(model, field, definitions) for field in fields},
             "required": [field.encode_name for field in fields if field.required],
             "additionalProperties": False,
         }
-    return {"$ref": f"#/definitions/{model.__name__}"}
+    return {"$ref": f"#/definitions/{title}"}
 
 
 def _key(model: type[msgspec.Struct], field: FieldInfo, definitions: Schema) -> Schema:

@@ -91,7 +91,7 @@ class BuildRequest(msgspec.Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str]
 
 
-class Holding(msgspec.Struct, frozen=True):
+class DiskUse(msgspec.Struct, frozen=True):
     """Something that the toolkit keeps on disk."""
 
     flag: str
@@ -242,7 +242,7 @@ class Engine(ABC):
         """Open a workspace of another image, which can debug the processes of this one."""
         return nullcontext(workspace)
 
-    def holdings(self, *, may_start: bool) -> Iterable[Holding]:
+    def holdings(self, *, may_start: bool) -> Iterable[DiskUse]:
         """List what the engine keeps for us outside the cache folder."""
         return ()
 

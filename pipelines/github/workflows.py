@@ -30,7 +30,7 @@ _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z][\w./-]
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class WorkflowChange:
     """A workflow file that must be written or removed."""
 
     path: Path
@@ -49,7 +49,7 @@ class Change:
             write_whole(self.path, self.new)
 
 
-def pending_changes(project: Project) -> list[Change]:
+def pending_changes(project: Project) -> list[WorkflowChange]:
     """List what must be written or removed. Refuse to touch a file that we did not generate."""
     present = _present(project)
     header = _header(project)
@@ -63,7 +63,7 @@ def pending_changes(project: Project) -> list[Change]:
             fix = "Rename it. If another matrix.yaml made it, remove it first."
             raise InputError(f"{shown(path)} was not generated from this {project.file.name}", fix)
         if is_ours and old != wanted.get(name):
-            changes.append(Change(path, old, wanted.get(name)))
+            changes.append(WorkflowChange(path, old, wanted.get(name)))
     return changes
 
 

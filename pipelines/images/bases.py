@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipelines.engines.base import EngineRefused, ImageStore
 from pipelines.errors import MachineError, RunFailure
-from pipelines.images.stages import Base
+from pipelines.images.stages import BaseImage
 from pipelines.support import processes
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
@@ -26,7 +26,7 @@ def is_out_of_reach(refusal: EngineRefused) -> bool:
     return bool(_UNREACHABLE.search(refusal.said))
 
 
-def name_at_mirror(base: Base) -> str:
+def name_at_mirror(base: BaseImage) -> str:
     mirror = os.environ.get("PIPELINES_MIRROR", "").rstrip("/")
     name = base.image
     if not (mirror and base.from_catalogue):
@@ -43,7 +43,7 @@ class Bases:
         self._may_pull = may_pull
         self._refresh = refresh
 
-    def provide(self, base: Base, output: Sink, say: Callable[[str], None], stop: Stop) -> str:
+    def provide(self, base: BaseImage, output: Sink, say: Callable[[str], None], stop: Stop) -> str:
         """Return the id of the image to build on."""
         name = name_at_mirror(base)
         local = self._images.find(name)

@@ -14,7 +14,7 @@ from pipelines.images.bases import Bases, is_out_of_reach, name_at_mirror
 from pipelines.images.cuda import add_toolkit, fetch_part
 from pipelines.images.file_index import Provider, find_providers
 from pipelines.images.secrets import run_with_secrets, secret_values
-from pipelines.images.stages import REPOSITORY, Base, FileIndex, Stage
+from pipelines.images.stages import REPOSITORY, BaseImage, FileIndex, Stage
 from pipelines.matrix.provisions import Provision
 from pipelines.project.dockerfile import buildkit_syntax
 from pipelines.support.archives import new_archive
@@ -85,7 +85,7 @@ class ImageBuilder:
         self._registry_in_reach = True
         self._said_denied = False
 
-    def request(self, image: Stage | Base) -> Future[str]:
+    def request(self, image: Stage | BaseImage) -> Future[str]:
         """Start providing an image, and return its future id."""
         name = self._name(image)
         with self._lock:
@@ -137,11 +137,11 @@ class ImageBuilder:
             raise MachineError(f"cannot push {name}: {refusal.said}", fix) from None
         return name
 
-    def _name(self, image: Stage | Base) -> str:
+    def _name(self, image: Stage | BaseImage) -> str:
         return image.name(self.arch) if isinstance(image, Stage) else f"{image.image} {image.suite}"
 
-    def _provide(self, image: Stage | Base) -> str:
-        if isinstance(image, Base):
+    def _provide(self, image: Stage | BaseImage) -> str:
+        if isinstance(image, BaseImage):
             return self._logged(image, lambda log: self._base(image, log))
         if found := self._existing(image) or self._pulled(image):
             return found
@@ -230,7 +230,7 @@ class ImageBuilder:
             for part in stage.cuda_parts
         ]
 
-    def _logged(self, image: Stage | Base, work: Callable[[RunLog], str]) -> str:
+    def _logged(self, image: Stage | BaseImage, work: Callable[[RunLog], str]) -> str:
         key = digest(self._name(image))[:8]
         path = self._logs / f"{slug(image.title)[:80]}-{key}.log"
         self._logs.mkdir(parents=True, exist_ok=True)
@@ -255,7 +255,7 @@ class ImageBuilder:
             finally:
                 log.flush()
 
-    def _base(self, base: Base, log: RunLog) -> str:
+    def _base(self, base: BaseImage, log: RunLog) -> str:
         return self._bases.provide(base, log.output, self._progress.say, self._stop)
 
     def _build(
@@ -268,7 +268,9 @@ class ImageBuilder:
             self._bases.provide(base, log.output, self._progress.say, self._stop)
         if (syntax := _SYNTAX.match(text)) and with_buildkit:
             try:
-                self._bases.provide(Base(syntax[1]), log.output, self._progress.say, self._stop)
+                self._bases.provide(
+                    BaseImage(syntax[1]), log.output, self._progress.say, self._stop
+                )
             except MachineError:
                 if not _STANDARD_SYNTAX.fullmatch(syntax[1]):
                     raise
@@ -313,7 +315,7 @@ class ImageBuilder:
         return not obstacle
 
 
-def _blame(image: Stage | Base, refusal: EngineRefused, log: Path) -> PipelinesError:
+def _blame(image: Stage | BaseImage, refusal: EngineRefused, log: Path) -> PipelinesError:
     tail = tail_of(log, 1 << 18)
     cause = f'the image "{image.title}" could not be built'
     dependency = image.dependency if isinstance(image, Stage) else None

@@ -20,7 +20,7 @@ from pipelines.errors import InputError
 from pipelines.images import inputs
 from pipelines.images.cuda import requirements_for, toolkit_for
 from pipelines.images.environment import DEPENDENCIES, toolchain_environment, with_prefix
-from pipelines.images.stages import Base, FileIndex, Source, Stage
+from pipelines.images.stages import BaseImage, DependencySource, FileIndex, Stage
 from pipelines.images.templates import Templates
 from pipelines.matrix.architectures import ARCHITECTURES, architecture_of
 from pipelines.matrix.cells import Cell, Toolchain
@@ -49,7 +49,7 @@ class Recipes:
         stop: Stop,
         toolchain: Callable[[Cell], Toolchain] = lambda cell: cell.toolchain,
         instruments: Callable[[Cell], Sequence[Sequence[str]]] = lambda cell: (),
-        sources: Callable[[str, Any], Source] | None = None,
+        sources: Callable[[str, Any], DependencySource] | None = None,
     ) -> None:
         """`instruments` gives the packages of each that a cell has."""
         self._toolchain = toolchain
@@ -147,7 +147,7 @@ class Recipes:
         return stage
 
     def _build_instructions(
-        self, cell: Cell, source: Source, exports: str, context: Archive
+        self, cell: Cell, source: DependencySource, exports: str, context: Archive
     ) -> str:
         build = source.add_to(context)
         lacking = [name for name in build.packages if name not in self._tools]
@@ -300,10 +300,10 @@ def _around_compiler(cell: Cell) -> tuple[Settings, Settings]:
     return merge(Settings, early), merge(Settings, late)
 
 
-def base_of(cell: Cell) -> Base | None:
+def base_of(cell: Cell) -> BaseImage | None:
     """Return a cell's base image, or None if a Dockerfile was set after it."""
     setters = [layer for _, layer in cell.layers() if layer.image or layer.dockerfile]
     if setters:
-        return None if setters[-1].dockerfile else Base(str(cell.settings.image))
+        return None if setters[-1].dockerfile else BaseImage(str(cell.settings.image))
     distro = cell.toolchain.distro
-    return Base(str(distro.image), distro.suite, from_catalogue=True) if distro else None
+    return BaseImage(str(distro.image), distro.suite, from_catalogue=True) if distro else None

@@ -18,7 +18,7 @@ REPOSITORY = "pipelines-image"
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseImage:
     """An image that is taken as it is."""
 
     image: str
@@ -35,14 +35,14 @@ class Base:
         return self.image
 
 
-class Build(NamedTuple):
+class BuildScript(NamedTuple):
     """How a dependency is built."""
 
     packages: Sequence[str]
     script: str
 
 
-class Source(Protocol):
+class DependencySource(Protocol):
     """A dependency, whose sources are fetched only if its stage has to be built."""
 
     @property
@@ -51,7 +51,7 @@ class Source(Protocol):
     @property
     def pinned(self) -> Pinned: ...
 
-    def add_to(self, context: Archive) -> Build: ...
+    def add_to(self, context: Archive) -> BuildScript: ...
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Stage:
     """One Dockerfile in an image's chain, with its context."""
 
     title: str
-    parent: "Stage | Base | None"
+    parent: "Stage | BaseImage | None"
     """None for a project's own Dockerfile, which has its own FROM."""
     instructions: str
     files: Mapping[str, inputs.InputFile] = field(default_factory=dict)
@@ -90,13 +90,13 @@ class Stage:
         return digest(self.instructions, files, self.cuda_parts, self.key, *rare)
 
     @cached_property
-    def bases(self) -> tuple[Base, ...]:
+    def bases(self) -> tuple[BaseImage, ...]:
         """The images that the whole chain is built on."""
         if isinstance(self.parent, Stage):
             return self.parent.bases
         if self.parent:
             return (self.parent,)
-        return tuple(map(Base, base_images(self.instructions, self.arguments)))
+        return tuple(map(BaseImage, base_images(self.instructions, self.arguments)))
 
     @property
     def chain(self) -> tuple["Stage", ...]:

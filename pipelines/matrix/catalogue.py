@@ -14,7 +14,7 @@ from pipelines.config.problems import Problems
 from pipelines.config.scalars import Words
 
 
-class Repository(Model, frozen=True, kw_only=True):
+class PackageRepository(Model, frozen=True, kw_only=True):
     """An apt repository. `{codename}` is the distro's, and `{version}` the compiler's."""
 
     source: str
@@ -32,7 +32,7 @@ class Install(Model, frozen=True, kw_only=True):
     """The packages that its sanitizers need besides."""
     cmake: Words = ()
     """Those that CMake needs beside it: for C++20, and for link-time optimisation."""
-    repository: Repository | None = None
+    repository: PackageRepository | None = None
     """Where the packages are, if the distro lacks them."""
 
 
@@ -74,7 +74,7 @@ class FamilyCompiler(Model, frozen=True, kw_only=True):
 
     bare: Install
     versioned: Install | None = None
-    makers: Repository | None = None
+    makers: PackageRepository | None = None
 
 
 class FamilyEntry(Model, frozen=True, kw_only=True):
@@ -142,7 +142,7 @@ class Catalogue(Model, frozen=True, kw_only=True):
         if version in own.from_makers and (makers := own.repository or general.makers):
             source = makers.source.replace("{version}", version)
             key = makers.key.replace("{fingerprint}", makers.fingerprint)
-            repository = Repository(source=source, key=key, fingerprint=makers.fingerprint)
+            repository = PackageRepository(source=source, key=key, fingerprint=makers.fingerprint)
             own = DistroCompiler()  # its packages have the family's names
         if not (own.cc or usual.cc):
             return None

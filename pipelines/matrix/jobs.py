@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from pipelines.analysers import analyser_names
 from pipelines.config.merge import merge, set_values
-from pipelines.config.model import INSTRUMENT_KEYS, Config, Job, Metric, Variant
+from pipelines.config.model import INSTRUMENT_KEYS, Config, JobConfig, Metric, Variant
 from pipelines.config.problems import Problems
 from pipelines.matrix.axes import Axes
-from pipelines.matrix.kinds import BUILD, Kind, kind_of, misplaced_key_fix
+from pipelines.matrix.kinds import BUILD, JobKind, kind_of, misplaced_key_fix
 from pipelines.matrix.paths import PathFilter, check_filter
 from pipelines.matrix.selectors import Selector, compile_selector
 from pipelines.support.text import did_you_mean, slug, suggest
@@ -24,7 +24,7 @@ class JobVariant:
 
     job: str
     variant: str | None
-    kind: Kind
+    kind: JobKind
     spec: Variant
     needs: tuple[str, ...]
     when: Selector
@@ -40,7 +40,7 @@ class JobVariant:
 
 def resolve_jobs(config: Config, axes: Axes, problems: Problems) -> dict[str, list[JobVariant]]:
     """Resolve the jobs: `build` first, then in file order, each after what it needs."""
-    listed = {BUILD: Job()} | config.jobs
+    listed = {BUILD: JobConfig()} | config.jobs
     jobs: dict[str, list[JobVariant]] = {}
     for name, job in listed.items():
         _check_names(name, job, list(jobs), problems)
@@ -76,7 +76,7 @@ def _resolve(
     )
 
 
-def _check_names(name: str, job: Job, earlier: list[str], problems: Problems) -> None:
+def _check_names(name: str, job: JobConfig, earlier: list[str], problems: Problems) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
         fix = "Use up to 60 letters, digits, - and _."
         problems.add(name, f'"{name}" cannot name a job', fix)
@@ -91,7 +91,7 @@ def _check_names(name: str, job: Job, earlier: list[str], problems: Problems) ->
             problems.add(variant, f'variant "{variant}" is too much like "{other}"', "Rename it.")
 
 
-def _check_keys(name: str, job: Job, variant: JobVariant, problems: Problems) -> None:
+def _check_keys(name: str, job: JobConfig, variant: JobVariant, problems: Problems) -> None:
     spec = variant.spec
     kind = variant.kind
     keys = {key.partition(".")[0] for key, value in set_values(spec) if value is not False}

@@ -15,7 +15,7 @@ _RUNS = _IN_CELL | {"run", "metrics", *INSTRUMENT_KEYS}
 _OUTPUTS = {"artifacts", "coverage-file"}
 
 
-class Kind(msgspec.Struct, frozen=True):
+class JobKind(msgspec.Struct, frozen=True):
     """A kind of job. Setting the key of its name chooses it."""
 
     name: str
@@ -30,22 +30,22 @@ class Kind(msgspec.Struct, frozen=True):
     """Keys that it must have, each with the reason."""
 
 
-_BUILD = Kind(
+_BUILD = JobKind(
     BUILD,
     _ANY | _CONTAINER | {"artifacts"},
     "The build follows each cell's settings: use settings, steps, exclude or an axis.",
     needs_build=False,
 )
-_COMMAND = Kind("command", _RUNS | _OUTPUTS, "It is for another kind of job.")
+_COMMAND = JobKind("command", _RUNS | _OUTPUTS, "It is for another kind of job.")
 KINDS = (
-    Kind(
+    JobKind(
         "nox",
         _LISTED | _OUTPUTS,
         "A nox job runs on the host, in no cell.",
         in_cell=False,
         needs_build=False,
     ),
-    Kind(
+    JobKind(
         "nodes",
         _RUNS | {"ranks-per-node", "cluster", "mpi-options", "share-gpus"},
         "A job with nodes keeps no artifacts; print what you need instead.",
@@ -57,19 +57,19 @@ KINDS = (
             ),
         ),
     ),
-    Kind(
+    JobKind(
         "analyse",
         _IN_CELL - {"expect", "gpus", "devices"},
         "An analyser has its own command.",
         reads_build=True,
     ),
-    Kind(
+    JobKind(
         "abi",
         _IN_CELL - {"expect", "gpus", "devices", "secrets"},
         "It has its own commands.",
         needs_build=False,
     ),
-    Kind(
+    JobKind(
         "consumer",
         _IN_CELL | {"run", "artifacts"},
         "It sees only the install.",
@@ -78,13 +78,13 @@ KINDS = (
 )
 
 
-def kind_of(job: str, spec: Variant) -> Kind:
+def kind_of(job: str, spec: Variant) -> JobKind:
     if job == BUILD:
         return _BUILD
     return next((kind for kind in KINDS if getattr(spec, kind.name)), _COMMAND)
 
 
-def misplaced_key_fix(key: str, kind: Kind) -> str:
+def misplaced_key_fix(key: str, kind: JobKind) -> str:
     """Say what to do about a key that this kind of job does not take."""
     owners = [other.name for other in KINDS if key in other.keys]
     return f"Set {owners[0]} too." if kind is _COMMAND and owners else kind.about

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.version import Version
 
-from pipelines.config.model import Config, Job, Override, Steps
+from pipelines.config.model import Config, JobConfig, Override, Steps
 from pipelines.config.problems import Problems
 from pipelines.engines.base import WorkspaceSpec
 from pipelines.errors import ExitStatus, InputError, MachineError, RunFailure
@@ -122,7 +122,7 @@ class Builder:
                 passed = self._run(runner, plan, f"{version} breaks the ABI")
             _require_compatible(project, version, passed)
 
-    def _package_jobs(self, project: Project, version: Version) -> dict[str, Job]:
+    def _package_jobs(self, project: Project, version: Version) -> dict[str, JobConfig]:
         author = repository_of(project).run("show", "-s", "--format=%an <%ae>", "HEAD").strip()
         plan = release_plan(project)
         with open_runner(project, self.options, self.progress) as runner:
@@ -190,7 +190,7 @@ def _require_compatible(project: Project, version: Version, results: Mapping[Run
             raise RunFailure(cause, f"Ask for another version, with --bump {level}.")
 
 
-def _for_release(project: Project, time: int, more_jobs: Mapping[str, Job]) -> Project:
+def _for_release(project: Project, time: int, more_jobs: Mapping[str, JobConfig]) -> Project:
     config = project.config
     system = system_of(project)
     fixed_time = {"SOURCE_DATE_EPOCH": str(time)}
@@ -199,7 +199,7 @@ def _for_release(project: Project, time: int, more_jobs: Mapping[str, Job]) -> P
     jobs |= more_jobs
     if system.makes_dist(project.source):
         command = f'{system.dist}\nmv "${{made[@]}}" source.tar.gz'
-        jobs[_DIST_JOB] = Job(
+        jobs[_DIST_JOB] = JobConfig(
             run=command, once=True, artifacts=("source.tar.gz",), allow_failure=False
         )
     changed = replace(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pipelines.config.model import CommitKind, Release
+from pipelines.config.model import CommitKind, ReleaseConfig
 from pipelines.git import Commit
 from pipelines.support.text import suggest
 
@@ -116,7 +116,7 @@ def level_of(changes: Iterable[Change]) -> str | None:
     return max((change.level for change in changes), key=LEVELS.index, default=None)
 
 
-def complaints(change: Change, settings: Release) -> Iterator[str]:
+def complaints(change: Change, settings: ReleaseConfig) -> Iterator[str]:
     commit = change.commit
     prefixes = prefix_table(settings.prefixes)
     needs_prefix = settings.subjects != "any" and not commit.subject.startswith('Revert "')

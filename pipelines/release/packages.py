@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from pipelines.config.model import Job, PackageKind, SelectorSpec, Settings, Variant
+from pipelines.config.model import JobConfig, PackageKind, SelectorSpec, Settings, Variant
 from pipelines.engines.base import WorkspaceSpec
 from pipelines.errors import InputError, RunFailure
 from pipelines.matrix.architectures import ARCHITECTURES
@@ -234,7 +234,9 @@ def cells_for(name: PackageKind, plan: Plan) -> list[Cell]:
     return cells
 
 
-def package_job(name: PackageKind, plan: Plan, subject_in: Callable[[Cell, bool], Subject]) -> Job:
+def package_job(
+    name: PackageKind, plan: Plan, subject_in: Callable[[Cell, bool], Subject]
+) -> JobConfig:
     """Make a job with a variant for each cell that is to make this kind of package."""
     kind = KINDS[name]
     subjects = [subject_in(cell, kind.is_source) for cell in cells_for(name, plan)]
@@ -260,7 +262,7 @@ def package_job(name: PackageKind, plan: Plan, subject_in: Callable[[Cell, bool]
             setup_files=maker.setup_files,
         )
     needs = ("build",) if start and system.makes_dist(project.source) else ()
-    return Job(needs=needs, user="root", artifacts=(".packages/*",), variants=variants)
+    return JobConfig(needs=needs, user="root", artifacts=(".packages/*",), variants=variants)
 
 
 def try_packages(runner: Runner, run: Run, files: RunFiles) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from pipelines.config.model import Release
+from pipelines.config.model import ReleaseConfig
 from pipelines.errors import InputError
 from pipelines.git import Repository
 from pipelines.matrix.paths import matches
@@ -60,8 +60,8 @@ class Proposal:
         return {name: str(value) if value else None for name, value in named.items()}
 
 
-def settings_of(project: Project) -> Release:
-    return project.config.release or Release()
+def settings_of(project: Project) -> ReleaseConfig:
+    return project.config.release or ReleaseConfig()
 
 
 def repository_of(project: Project) -> Repository:
@@ -192,7 +192,7 @@ def notes_of(project: Project, commit: str, version: Version, changes: list[Chan
     )
 
 
-def _obstacles(repository: Repository, settings: Release, branch: str) -> Iterator[str]:
+def _obstacles(repository: Repository, settings: ReleaseConfig, branch: str) -> Iterator[str]:
     if not branch:
         yield "HEAD is detached. Check out the branch to release."
     elif not matches(settings.branches, branch):

@@ -19,7 +19,7 @@ TryRun = Callable[[Project], Result]
 """Does the run in a checkout, and returns its result or that of the run which stopped it."""
 
 
-class Trial(msgspec.Struct, frozen=True):
+class TriedCommit(msgspec.Struct, frozen=True):
     """One commit that was tried."""
 
     commit: str
@@ -39,7 +39,7 @@ class Bisection:
         self._original = project.repository
         self._clone = Clone(project.output / "_bisect/search")
         self._checkout = project.output / "_bisect/checkout" / project.root.name
-        self.trials: list[Trial] = []
+        self.trials: list[TriedCommit] = []
 
     def first_bad(self, good_ref: str, bad_ref: str) -> str:
         good = self._project.commit_named(good_ref)
@@ -76,13 +76,13 @@ class Bisection:
         try:
             result = self._result_at(commit)
         except InputError as error:  # such as a commit from before the build files
-            self.trials.append(Trial(commit, "skip", error.cause))
+            self.trials.append(TriedCommit(commit, "skip", error.cause))
             return "skip"
         return self._note(commit, mark_of(result, fault), result)
 
     def _note(self, commit: str, mark: Mark, result: Result) -> Mark:
         reason = result.cause.line if result.cause and mark != "good" else None
-        self.trials.append(Trial(commit, mark, reason))
+        self.trials.append(TriedCommit(commit, mark, reason))
         subject = self._clone.run("log", "-1", "--format=%h %s", commit).strip()
         why = f" ({reason})" if mark == "skip" else ""
         self._say(f"{mark:4} {subject}{why}")

@@ -8,7 +8,7 @@ from pipelines.config.model import Dependency
 from pipelines.errors import InputError, PipelinesError, RunFailure
 from pipelines.images.environment import DEPENDENCIES
 from pipelines.images.remotes import Remotes
-from pipelines.images.stages import Build
+from pipelines.images.stages import BuildScript
 from pipelines.project.snapshot import take_snapshot
 from pipelines.results.result import Pinned
 from pipelines.runner.systems import SYSTEMS, detect_system
@@ -62,7 +62,7 @@ class DependencyBuild:
         how = [str(each) for each in SYSTEMS.values()], _START, _END
         return digest(self.pinned.commit, self.dependency.configure, self.dependency.system, how)
 
-    def add_to(self, context: Archive) -> Build:
+    def add_to(self, context: Archive) -> BuildScript:
         if self.failure:
             raise self.failure
         with (
@@ -75,7 +75,7 @@ class DependencyBuild:
             except InputError:
                 cause = f"the dependency {self.pinned.name} has no build file at its top"
                 raise RunFailure(cause, category="configure") from None
-            return Build(system.packages, self._script(system, set(snapshot.names)))
+            return BuildScript(system.packages, self._script(system, set(snapshot.names)))
 
     def _system_name(self, folder: Path) -> str:
         """Of several build systems, options such as MPI=1 choose the Makefile."""

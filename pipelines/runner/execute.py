@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pipelines.config.merge import map_strings
-from pipelines.config.model import Triage
+from pipelines.config.model import TriageConfig
 from pipelines.engines.base import Engine
 from pipelines.errors import (
     CannotHonour,
@@ -32,7 +32,7 @@ from pipelines.runner.checks.diagnostics import COMPILER
 from pipelines.runner.jobs import job_class
 from pipelines.runner.jobs.base import FoundFault, Job, RunInputs, TreeIsGone
 from pipelines.runner.reuse.keys import Outputs
-from pipelines.runner.reuse.result_cache import Entry
+from pipelines.runner.reuse.result_cache import CacheEntry
 from pipelines.runner.spec import RunSpec
 from pipelines.support.files import hash_of_tree, write_whole
 from pipelines.support.log import RunLog
@@ -55,7 +55,7 @@ class Executor(msgspec.Struct, frozen=True):
     """What does runs on one engine. It knows no cache and no plan."""
 
     engine: Engine
-    triage: Triage
+    triage: TriageConfig
     stop: Stop
 
     def execute(
@@ -66,7 +66,7 @@ class Executor(msgspec.Struct, frozen=True):
         why: str,
         retries: int = 0,
         rebuild: Callable[[Job], None] | None = None,
-    ) -> Entry:
+    ) -> CacheEntry:
         """Do a run, which is not cached for the reason `why`.
 
         `rebuild` is called if it finds that its build's tree is gone.
@@ -103,7 +103,7 @@ class Executor(msgspec.Struct, frozen=True):
         elif result.status == "passed" and any(case.flaky for case in result.cases):
             result = replace(result, flaky=True, reason="a failure that CTest repeated")
         outputs = Outputs(tree=job.tree, artifacts=hash_of_tree(files.artifacts))
-        return Entry(result, job.reads, outputs, job.lacks_branches, job.obstacle)
+        return CacheEntry(result, job.reads, outputs, job.lacks_branches, job.obstacle)
 
     def result_without_run(self, run: RunId, files: RunFiles, error: Exception) -> Result:
         """Make the result of a run that met this error before it could start."""

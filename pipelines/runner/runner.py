@@ -36,9 +36,9 @@ from pipelines.runner.resolver import Resolver
 from pipelines.runner.reuse.caches import Caches
 from pipelines.runner.reuse.compile_cache import load_compile_cache, save_compile_cache
 from pipelines.runner.reuse.keys import Keys, Outputs
-from pipelines.runner.reuse.reads import Rule
-from pipelines.runner.reuse.result_cache import Entry
-from pipelines.runner.reuse.shipping import Shipping
+from pipelines.runner.reuse.reads import ReuseRule
+from pipelines.runner.reuse.result_cache import CacheEntry
+from pipelines.runner.reuse.shipping import TreeTransfer
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.scheduler import INTERRUPTED, Budget, Lock, Scheduler, Task
 from pipelines.runner.spec import RunSpec
@@ -191,7 +191,7 @@ class Runner:
         """Restore all or nothing: once the engine is needed, it is asked for every image's id."""
         if self._options.refresh:
             return
-        found: dict[Run, tuple[Keys, Entry, str | None]] = {}
+        found: dict[Run, tuple[Keys, CacheEntry, str | None]] = {}
         for run in runs:
             if not (image := self.images.last_seen(self.spec(run))):
                 return
@@ -212,7 +212,7 @@ class Runner:
     def _keys(self, run: Run, sources: Sources, image: str | None) -> Keys:
         project = self._project
         file = os.path.relpath(project.file, project.root)
-        rule = Rule(run.job.path_filter, project.source_prefix, file)
+        rule = ReuseRule(run.job.path_filter, project.source_prefix, file)
         return Keys(self.spec(run), sources.listing, rule, image, self._outputs)
 
     def _schedule(self, runs: Sequence[Run], recorder: Recorder) -> None:
@@ -273,11 +273,11 @@ class Runner:
         moves = self._resolver.remotes.moves(history.last_green(run.id), now)
         return replace(result, notes=(*result.notes, *moves))
 
-    def _restored(self, run: Run, keys: Keys) -> Entry | None:
+    def _restored(self, run: Run, keys: Keys) -> CacheEntry | None:
         entry = self._caches.find(self.spec(run), keys)
         return self._caches.restore(keys, entry, self._files(run)) if entry else None
 
-    def _done(self, run: Run, inputs: RunInputs, recorder: Recorder) -> Entry:
+    def _done(self, run: Run, inputs: RunInputs, recorder: Recorder) -> CacheEntry:
         spec = self.spec(run)
         retries = run.job.spec.retries or 0
         why = self._caches.why_not_cached(spec, inputs.keys)
@@ -309,8 +309,8 @@ class Runner:
     def _tree(self, run: Run) -> KeptTree:
         return KeptTree(self.engine.records, self._resolver.tree_name(run.id[1] or ""))
 
-    def _shipping(self, build: Run, result: Result) -> Shipping:
-        return Shipping(
+    def _shipping(self, build: Run, result: Result) -> TreeTransfer:
+        return TreeTransfer(
             engine=self.engine,
             history=self._caches.history,
             tree=self._tree(build),

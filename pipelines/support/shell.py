@@ -1,8 +1,10 @@
 """Writing shell text in which users' values stay text, and reading what it prints."""
 
+import functools
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ def assignments(variables: Mapping[str, Value]) -> str:
         return shlex.quote(value) if isinstance(value, str) else f"({shlex.join(value)})"
 
     return "".join(f"{name}={word(value)}\n" for name, value in variables.items())
+
+
+@functools.cache
+def read_script(module_file: str, name: str) -> str:
+    """Read a file of the scripts/ folder beside a module, which passes its `__file__`."""
+    return (Path(module_file).with_name("scripts") / name).read_text(encoding="utf-8")
 
 
 def printed_values(output: bytes | bytearray) -> dict[str, str]:

@@ -29,7 +29,7 @@ from pipelines.tasks import definitions
 from pipelines.tasks.common import commands_of, emit, options_of, say
 
 
-def init(task: definitions.Init) -> int:
+def init(task: definitions.InitTask) -> int:
     file = Path(FILE_NAME).absolute()
     program = commands_of(task).program
     wanted = {"tasks.py": starter.TASKS} if task.tasks else {}
@@ -78,7 +78,7 @@ def _first_matrix(file: Path, options: RunOptions, shown: Progress) -> str:
     return starter.first_matrix(found, packages)
 
 
-def doctor(task: definitions.Doctor) -> int:
+def doctor(task: definitions.DoctorTask) -> int:
     checks = list(examine(task.file, options_of(task), say))
     lines = []
     for check in checks:
@@ -88,7 +88,7 @@ def doctor(task: definitions.Doctor) -> int:
     return ExitStatus.FAILED if any(each.status == "problem" for each in checks) else ExitStatus.OK
 
 
-def schema(task: definitions.Schema) -> None:
+def schema(task: definitions.SchemaTask) -> None:
     catalogue = catalogue_of(Path.cwd())
     values = {axis: known_values(axis, catalogue) for axis in BUILT_IN}
     print(json.dumps(json_schema(values), indent=1))

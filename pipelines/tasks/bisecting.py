@@ -20,7 +20,7 @@ from pipelines.tasks import definitions
 from pipelines.tasks.common import emit, options_of, project_of
 
 
-def bisect(task: definitions.Bisect) -> None:
+def bisect(task: definitions.BisectTask) -> None:
     if not task.good:
         raise InputError("bisect needs --good REF", "Name a commit at which the job passed.")
     project = project_of(task)
@@ -49,7 +49,7 @@ def bisect(task: definitions.Bisect) -> None:
     )
 
 
-def _one_run(task: definitions.Bisect, project: Project) -> Plan:
+def _one_run(task: definitions.BisectTask, project: Project) -> Plan:
     """Plan one of the chosen runs, with what it needs: one that failed last time, if any did."""
     choice = Choice(matrix=task.matrix, tier=task.tier, only=task.only, where=task.where)
     plan = make_plan(project.matrix, choice, task.job, task.variant)

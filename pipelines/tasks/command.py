@@ -100,6 +100,11 @@ class Command:
         return status
 
     @classmethod
+    def task_name(cls) -> str:
+        """Return the word that users type, such as "build" for BuildTask."""
+        return cls.__name__.removesuffix("Task").lower()
+
+    @classmethod
     def flags(cls) -> list[Flag[Any]]:
         """List the task's own flags first, then those that it shares."""
         found: dict[str, Any] = {}
@@ -129,7 +134,7 @@ class InvokeTask(Task[Callable[..., None]]):
             if status := self._execute(context, values):
                 raise Exit(code=status)
 
-        call.__name__ = command.__name__.lower()
+        call.__name__ = command.task_name()
         call.__doc__ = command.__doc__
         positional = [flag.attribute for flag in self._flags if isinstance(flag, Positional)]
         super().__init__(call, name=call.__name__, positional=positional, auto_shortflags=False)

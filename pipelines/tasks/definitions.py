@@ -11,50 +11,50 @@ class JobTask(flags.RunFlags):
     job: str | Positional
 
 
-class Build(JobTask):
+class BuildTask(JobTask):
     """Build in the first cell, or with --matrix in every cell."""
 
     job = "build"
 
 
-class Lint(flags.VariantFlag, JobTask):
+class LintTask(flags.VariantFlag, JobTask):
     """Run the lint job."""
 
     job = "lint"
 
 
-class Unit(flags.TestFlag, flags.VariantFlag, JobTask):
+class UnitTask(flags.TestFlag, flags.VariantFlag, JobTask):
     """Build, then run the unit tests."""
 
     job = "unit"
 
 
-class Integration(flags.TestFlag, flags.VariantFlag, flags.NodeFlags, JobTask):
+class IntegrationTask(flags.TestFlag, flags.VariantFlag, flags.NodeFlags, JobTask):
     """Build, then run the integration tests."""
 
     job = "integration"
 
 
-class Smoke(flags.VariantFlag, flags.LaunchFlags, JobTask):
+class SmokeTask(flags.VariantFlag, flags.LaunchFlags, JobTask):
     """Build, then run the multi-node test."""
 
     job = "smoke"
 
 
-class Run(flags.TestFlag, flags.VariantFlag, flags.LaunchFlags, JobTask):
+class RunTask(flags.TestFlag, flags.VariantFlag, flags.LaunchFlags, JobTask):
     """Run any job, with what it needs."""
 
     job = Positional("JOB", "A job of matrix.yaml.")
 
 
-class Ci(flags.NodeFlags, flags.RunFlags):
+class CiTask(flags.NodeFlags, flags.RunFlags):
     """Run every job."""
 
     plan = Option("FILE", "Do the runs of this stored plan.")
     body = "running:ci"
 
 
-class Shell(flags.VariantFlag, flags.EngineFlag, flags.ImageFlags, flags.FileFlag):
+class ShellTask(flags.VariantFlag, flags.EngineFlag, flags.ImageFlags, flags.FileFlag):
     """Open a shell in a cell, on a copy of its build tree. Works after a failure too."""
 
     id = Positional("ID", "A cell's id, as `matrix` lists them.")
@@ -63,7 +63,7 @@ class Shell(flags.VariantFlag, flags.EngineFlag, flags.ImageFlags, flags.FileFla
     body = "interactive:shell"
 
 
-class Matrix(flags.ChoiceFlags, flags.FileFlag, flags.JsonFlag):
+class MatrixTask(flags.ChoiceFlags, flags.FileFlag, flags.JsonFlag):
     """List the cells of a tier, and those that were dropped."""
 
     explain = Option("ID", "Show this cell's settings and runs, or why it was dropped.")
@@ -71,14 +71,14 @@ class Matrix(flags.ChoiceFlags, flags.FileFlag, flags.JsonFlag):
     body = "planning:matrix"
 
 
-class Plan(flags.ChoiceFlags, flags.ShardFlag, flags.FileFlag, flags.JsonFlag):
+class PlanTask(flags.ChoiceFlags, flags.ShardFlag, flags.FileFlag, flags.JsonFlag):
     """List the runs that `ci --matrix` would do."""
 
     github = Switch("Plan for the workflow's event, and pack the runs into jobs.")
     body = "planning:plan"
 
 
-class Report(flags.AgainstFlag, flags.ImageFlags, flags.FileFlag, flags.JsonFlag):
+class ReportTask(flags.AgainstFlag, flags.ImageFlags, flags.FileFlag, flags.JsonFlag):
     """Explain the last run, and write it as Markdown, HTML, JUnit, SARIF and Cobertura."""
 
     gate = Switch("Exit 1 unless every planned run has a result that passed.")
@@ -91,13 +91,15 @@ class Report(flags.AgainstFlag, flags.ImageFlags, flags.FileFlag, flags.JsonFlag
     body = "explaining:report"
 
 
-class Untested(flags.FileFlag, flags.JsonFlag):
+class UntestedTask(flags.FileFlag, flags.JsonFlag):
     """List the #if branches, files and tests that the last run reached in no cell."""
 
     body = "explaining:untested"
 
 
-class Bisect(flags.TestFlag, flags.VariantFlag, flags.NodeFlags, flags.CellFlags, flags.BuildFlags):
+class BisectTask(
+    flags.TestFlag, flags.VariantFlag, flags.NodeFlags, flags.CellFlags, flags.BuildFlags
+):
     """Find the commit that broke a job in one cell."""
 
     job = Positional("JOB", "A job of matrix.yaml, or build.")
@@ -107,28 +109,28 @@ class Bisect(flags.TestFlag, flags.VariantFlag, flags.NodeFlags, flags.CellFlags
     body = "bisecting:bisect"
 
 
-class Triage(flags.FileFlag, flags.JsonFlag):
+class TriageTask(flags.FileFlag, flags.JsonFlag):
     """Find the line of a log that explains its failure."""
 
     log = Positional("LOG", "Any log; - is standard input.")
     body = "explaining:triage"
 
 
-class Workflows(flags.FileFlag, flags.JsonFlag):
+class WorkflowsTask(flags.FileFlag, flags.JsonFlag):
     """Render .github/workflows/ from matrix.yaml."""
 
     check = Switch("Change nothing; print a diff and exit 1 on drift.")
     body = "github:workflows"
 
 
-class Comment(Command):
+class CommentTask(Command):
     """In a workflow_run workflow: post a report on its pull request, or update the one there."""
 
     results = Positional("RESULTS", "The results.json of the run that has ended.")
     body = "github:comment"
 
 
-class Release(flags.BuildFlags):
+class ReleaseTask(flags.BuildFlags):
     """Cut a release: version, changelog, tests, artifacts and tag."""
 
     dry_run = Switch("Show the version, the notes and the steps, and change nothing.")
@@ -142,7 +144,7 @@ class Release(flags.BuildFlags):
     body = "releasing:release"
 
 
-class Dist(flags.BuildFlags):
+class DistTask(flags.BuildFlags):
     """Build and test a tag that exists, and put its artifacts in dist/."""
 
     tag = Option("TAG", "The release to build.")
@@ -152,7 +154,7 @@ class Dist(flags.BuildFlags):
     body = "releasing:dist"
 
 
-class Publish(flags.FileFlag):
+class PublishTask(flags.FileFlag):
     """In a workflow: upload a release's files to GitHub. A rerun completes it."""
 
     folder = Positional("FOLDER", "What `release` or `dist` made.")
@@ -160,14 +162,14 @@ class Publish(flags.FileFlag):
     body = "releasing:publish"
 
 
-class Commits(flags.FileFlag, flags.JsonFlag):
+class CommitsTask(flags.FileFlag, flags.JsonFlag):
     """Check commit messages, and say what release they would cause."""
 
     since = Option("REF", "Check the commits that this git ref lacks.")
     body = "releasing:commits"
 
 
-class Images(
+class ImagesTask(
     flags.CellFlags,
     flags.ShardFlag,
     flags.ImageFlags,
@@ -184,7 +186,7 @@ class Images(
     body = "maintenance:images"
 
 
-class Clean(flags.EngineFlag, flags.FileFlag, flags.JsonFlag):
+class CleanTask(flags.EngineFlag, flags.FileFlag, flags.JsonFlag):
     """Show what the toolkit holds on disk, and free what the flags name."""
 
     output = Switch("Remove this project's .pipelines/ folder.")
@@ -196,7 +198,7 @@ class Clean(flags.EngineFlag, flags.FileFlag, flags.JsonFlag):
     body = "maintenance:clean"
 
 
-class Init(flags.PullFlag, flags.JsonFlag):
+class InitTask(flags.PullFlag, flags.JsonFlag):
     """Look at the project in this folder, and write a first matrix.yaml."""
 
     try_ = Switch("Build and test the first cell, and repair matrix.yaml until it is green.")
@@ -205,24 +207,24 @@ class Init(flags.PullFlag, flags.JsonFlag):
     body = "adopting:init"
 
 
-class Doctor(flags.EngineFlag, flags.PullFlag, flags.FileFlag, flags.JsonFlag):
+class DoctorTask(flags.EngineFlag, flags.PullFlag, flags.FileFlag, flags.JsonFlag):
     """Check matrix.yaml, the workflows, git, the engine, the registry and the disk."""
 
     body = "adopting:doctor"
 
 
-class Schema(Command):
+class SchemaTask(Command):
     """Print the JSON Schema of matrix.yaml, for an editor."""
 
     body = "adopting:schema"
 
 
 GROUPS: dict[str, list[type[Command]]] = {
-    "Start": [Init, Doctor, Schema],
-    "See what would run": [Matrix, Plan],
-    "Build and test": [Build, Lint, Unit, Integration, Smoke, Run, Ci],
-    "Understand a failure": [Report, Triage, Shell, Bisect, Untested],
-    "Run on GitHub": [Workflows, Comment],
-    "Release": [Commits, Release, Dist, Publish],
-    "Look after images and the disk": [Images, Clean],
+    "Start": [InitTask, DoctorTask, SchemaTask],
+    "See what would run": [MatrixTask, PlanTask],
+    "Build and test": [BuildTask, LintTask, UnitTask, IntegrationTask, SmokeTask, RunTask, CiTask],
+    "Understand a failure": [ReportTask, TriageTask, ShellTask, BisectTask, UntestedTask],
+    "Run on GitHub": [WorkflowsTask, CommentTask],
+    "ReleaseTask": [CommitsTask, ReleaseTask, DistTask, PublishTask],
+    "Look after images and the disk": [ImagesTask, CleanTask],
 }

@@ -38,7 +38,7 @@ from pipelines.triage.rules import load_rules
 from pipelines.triage.scan import diagnose
 
 
-def report(task: definitions.Report) -> int:
+def report(task: definitions.ReportTask) -> int:
     project = project_of(task)
     commands = commands_of(task)
     folder = Path(task.results) if task.results else project.output
@@ -102,7 +102,7 @@ def _is_ancestor(project: Project, commit: str | None) -> bool:
     return bool(commit and project.repository and project.repository.is_ancestor(commit, "HEAD"))
 
 
-def untested(task: definitions.Untested) -> None:
+def untested(task: definitions.UntestedTask) -> None:
     project = project_of(task)
     stored = project.output / PLAN_FILE
     plan = read_plan(stored) if stored.exists() else None
@@ -123,7 +123,7 @@ def untested(task: definitions.Untested) -> None:
 
 
 def _scan_branches(
-    task: definitions.Untested, project: Project, stored: StoredPlan, results: Sequence[Result]
+    task: definitions.UntestedTask, project: Project, stored: StoredPlan, results: Sequence[Result]
 ) -> None:
     """Do those runs again as `ci` does, under the same plan."""
     is_partial = any(each.quick or each.only_tests for each in results)
@@ -144,7 +144,7 @@ def _scan_branches(
         write_plan(project.output, stored)
 
 
-def triage(task: definitions.Triage) -> None:
+def triage(task: definitions.TriageTask) -> None:
     try:
         find_file(task.file)
     except InputError:

@@ -16,7 +16,7 @@ from pipelines.tasks import definitions
 from pipelines.tasks.common import commands_of, emit, project_of
 
 
-def workflows(task: definitions.Workflows) -> int:
+def workflows(task: definitions.WorkflowsTask) -> int:
     changes = pending_changes(project_of(task))
     for change in () if task.check else changes:
         change.apply()
@@ -32,7 +32,7 @@ def workflows(task: definitions.Workflows) -> int:
     return ExitStatus.FAILED if task.check and changes else ExitStatus.OK
 
 
-def comment(task: definitions.Comment) -> None:
+def comment(task: definitions.CommentTask) -> None:
     event = Event.current()
     api = Api.from_environment()
     try:

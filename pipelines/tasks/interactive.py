@@ -16,10 +16,10 @@ from pipelines.runner.resolve import require_abilities
 from pipelines.runner.runner import Runner, open_runner
 from pipelines.support.log import RunLog
 from pipelines.tasks.common import options_of, project_of
-from pipelines.tasks.definitions import Shell
+from pipelines.tasks.definitions import ShellTask
 
 
-def shell(task: Shell) -> int:
+def shell(task: ShellTask) -> int:
     project = project_of(task)
     job = task.job or BUILD
     options = dataclasses.replace(options_of(task, project), reruns=True)

@@ -19,7 +19,7 @@ from pipelines.tasks import definitions
 from pipelines.tasks.common import emit, options_of, project_of, say, shard_of
 
 
-def images(task: definitions.Images) -> int:
+def images(task: definitions.ImagesTask) -> int:
     project = project_of(task)
     options = dataclasses.replace(options_of(task, project), refresh=task.refresh)
     if task.push and not options.registry:
@@ -50,7 +50,7 @@ def images(task: definitions.Images) -> int:
     return min((error.status for error in errors), default=ExitStatus.OK)
 
 
-def clean(task: definitions.Clean) -> None:
+def clean(task: definitions.CleanTask) -> None:
     try:
         output = find_file(task.file).parent / OUTPUT_FOLDER
     except InputError:

@@ -23,7 +23,7 @@ from pipelines.tasks import definitions
 from pipelines.tasks.common import choice_of, emit, plan_of, project_of, shard_of
 
 
-def matrix(task: definitions.Matrix) -> None:
+def matrix(task: definitions.MatrixTask) -> None:
     project = project_of(task)
     if task.explain:
         return _explain(task, project, task.explain)
@@ -36,7 +36,7 @@ def matrix(task: definitions.Matrix) -> None:
     return emit(task, lambda: matrix_json(chosen), lambda: matrix_text(chosen, Style(sys.stdout)))
 
 
-def _explain(task: definitions.Matrix, project: Project, cell_id: str) -> None:
+def _explain(task: definitions.MatrixTask, project: Project, cell_id: str) -> None:
     cell = require_cell(project.matrix, cell_id)
     specs = []
     commands = {}
@@ -50,12 +50,12 @@ def _explain(task: definitions.Matrix, project: Project, cell_id: str) -> None:
     emit(task, lambda: found, lambda: explanation_text(found, Style(sys.stdout)))
 
 
-def _diff(task: definitions.Matrix, project: Project, ref: str) -> None:
+def _diff(task: definitions.MatrixTask, project: Project, ref: str) -> None:
     diffs = diff_tiers(matrix_at(project, ref), project.matrix, task.tier)
     emit(task, lambda: {"tiers": list(map(dataclasses.asdict, diffs))}, lambda: diff_text(diffs))
 
 
-def plan(task: definitions.Plan) -> None:
+def plan(task: definitions.PlanTask) -> None:
     project = project_of(task)
     if task.github:
         made, stored = plan_for_event(project, Event.current())

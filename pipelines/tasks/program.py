@@ -30,7 +30,7 @@ class _Program(Program):
     def print_help(self) -> None:
         """List the tasks by what people do. invoke's own options are of no use to ours."""
         print(f"Usage: {self.binary} TASK [--options]")
-        groups = {title: [c.__name__.lower() for c in group] for title, group in GROUPS.items()}
+        groups = {title: [c.task_name() for c in group] for title, group in GROUPS.items()}
         listed = [name for names in groups.values() for name in names]
         groups["This project's own"] = [
             name for name in self.collection.tasks if name not in listed

@@ -72,7 +72,7 @@ def _builder(task: BuildFlags, project: Project, shard: str | None = None) -> It
         raise
 
 
-def release(task: definitions.Release) -> None:
+def release(task: definitions.ReleaseTask) -> None:
     project = project_of(task)
     with contextlib.nullcontext() if task.dry_run else one_at_a_time(project):
         if _resumed(task, project):
@@ -114,7 +114,7 @@ def release(task: definitions.Release) -> None:
     )
 
 
-def _resumed(task: definitions.Release, project: Project) -> bool:
+def _resumed(task: definitions.ReleaseTask, project: Project) -> bool:
     transaction = ReleaseTransaction(repository_of(project))
     if not (journal := transaction.unfinished()):
         return False
@@ -131,7 +131,7 @@ def _resumed(task: definitions.Release, project: Project) -> bool:
 
 
 def _story(
-    task: definitions.Release, project: Project, proposal: Proposal, runs: int
+    task: definitions.ReleaseTask, project: Project, proposal: Proposal, runs: int
 ) -> Iterator[str]:
     remote, _ = upstream_of(repository_of(project), proposal.branch)
     would, did = ("Would prepare", "Prepared") if task.prepare else ("Would release", "Released")
@@ -157,7 +157,7 @@ def _story(
     yield f"push    {push}" if task.push else f"Nothing is pushed. To publish it: {push}"
 
 
-def dist(task: definitions.Dist) -> None:
+def dist(task: definitions.DistTask) -> None:
     project = project_of(task)
     if sum(map(bool, (task.tag, task.next, task.join))) != 1:
         fix = "To cut a new release, use `release`."
@@ -173,7 +173,7 @@ def dist(task: definitions.Dist) -> None:
     emit(task, lambda: {"files": files}, lambda: "\n".join(files))
 
 
-def publish(task: definitions.Publish) -> None:
+def publish(task: definitions.PublishTask) -> None:
     settings = settings_of(project_of(task))
     manifest, files = open_sealed(Path(task.folder))
     version = Version(manifest.release)
@@ -193,7 +193,7 @@ def publish(task: definitions.Publish) -> None:
     print(said)
 
 
-def commits(task: definitions.Commits) -> int:
+def commits(task: definitions.CommitsTask) -> int:
     project = project_of(task)
     settings = settings_of(project)
     last = as_ref(tags_of(project).last_release(series_of(branch_of(project))))

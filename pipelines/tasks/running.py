@@ -36,7 +36,7 @@ from pipelines.tasks.common import (
     say,
     shard_of,
 )
-from pipelines.tasks.definitions import Ci, JobTask
+from pipelines.tasks.definitions import CiTask, JobTask
 from pipelines.tasks.flags import LaunchFlags, RunFlags, VariantFlag
 
 _ACTIONS_CACHE = 1 << 30  # for each of the two caches of a workflow run, of a repository's 10 GB
@@ -83,7 +83,7 @@ def _run_once(task: RunFlags, job: str | None, variant: str | None, *, dry_run: 
     return _run(task, project, options, plan, job=job)
 
 
-def ci(task: Ci) -> int:
+def ci(task: CiTask) -> int:
     if not task.plan:
         return _run_jobs(task, None)
     project = project_of(task)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipelines.config.decode import decode
 from pipelines.config.document import parse
-from pipelines.config.model import Triage
+from pipelines.config.model import TriageConfig
 from pipelines.config.problems import Problems
 
 RANKS = ("cause", "failure", "symptom")
@@ -38,7 +38,7 @@ class Rules:
     noise: list[re.Pattern[str]]
 
 
-def load_rules(own: Triage | None = None) -> Rules:
+def load_rules(own: TriageConfig | None = None) -> Rules:
     """Load the project's rules and ours.
 
     Where two rules of one rank match a line, the earlier wins; a project's come first.
@@ -86,9 +86,9 @@ def _folded(texts: Iterable[str]) -> Iterable[bytes]:
 
 
 @functools.cache
-def _shipped() -> Triage:
+def _shipped() -> TriageConfig:
     problems = Problems()
     path = Path(__file__).with_name("rules.yaml")
-    triage = decode(parse(path.read_bytes(), path.name, problems), Triage, problems)
+    triage = decode(parse(path.read_bytes(), path.name, problems), TriageConfig, problems)
     problems.raise_any()
     return triage

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from pipelines.config.model import Triage
+from pipelines.config.model import TriageConfig
 from pipelines.results.result import Cause
 from pipelines.support.text import printable
 from pipelines.triage.missing import missing_in
@@ -39,7 +39,7 @@ _CONFIG_LOG = re.compile(rb"configure:\d+: (?!error|WARNING)")
 _CONFIG_LOG_VERDICT = re.compile(r"configure(?::\d+)?: error")
 
 
-def diagnose_file(path: Path, own: Triage | None = None) -> Cause | None:
+def diagnose_file(path: Path, own: TriageConfig | None = None) -> Cause | None:
     with path.open("rb") as log:
         return diagnose(log, load_rules(own))
 

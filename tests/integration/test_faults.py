@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pipelines.engines.docker import daemon
-from pipelines.engines.docker.images import Images
+from pipelines.engines.docker.images import DockerImages
 from pipelines.support.stop import Stop
 from tests.support import require_program, unavailable, wait_until
 
@@ -177,7 +177,7 @@ def test_with_no_registry_in_reach_debian_is_made_here_and_a_lost_engine_is_an_e
 
 def test_a_dockerfile_of_the_projects_own_can_be_the_base(checkout, client):
     (base,) = checkout.hello().json("images").json["images"]
-    assert Images(client).find(base["name"]) == base["id"]
+    assert DockerImages(client).find(base["name"]) == base["id"]
     stamp = str(time.time())
     checkout.write({"ci/Dockerfile": f"FROM {base['name']}\nCOPY stamp /\n", "ci/stamp": stamp})
     checkout.matrix("settings: {dockerfile: ci/Dockerfile}\njobs: {show: {run: cat /stamp}}")

@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 
-from pipelines.engines.docker.images import Images
+from pipelines.engines.docker.images import DockerImages
 from pipelines.support.stop import Stop
 from tests.support import wait_until
 
@@ -71,7 +71,7 @@ def test_images_are_pushed_pulled_when_present_and_built_when_not(
     with urllib.request.urlopen(f"http://{address.replace('/', '/v2/', 1)}/tags/list") as tags:
         assert len(json.load(tags)["tags"]) == 3  # the tools and the compiler too
     api.remove_image(pushed["id"], force=True)
-    assert Images(client).find(pushed["name"]) is None
+    assert DockerImages(client).find(pushed["name"]) is None
     outcome = checkout.json("build", "--registry", address)
     assert "Pulled the image" in outcome.err
     assert outcome.result()["image"] == pushed["id"]
@@ -99,9 +99,9 @@ def test_a_new_machine_whose_runs_are_all_cached_pulls_no_image(
 
     name = publish()
     assert not is_cached_on("first")
-    api.remove_image(Images(client).find(name), force=True)
+    api.remove_image(DockerImages(client).find(name), force=True)
     assert is_cached_on("second")
-    assert Images(client).find(name) is None
+    assert DockerImages(client).find(name) is None
     # The same recipe, built anew, takes its place in the registry.
     checkout.run("images", "--no-pull")
     publish()
@@ -111,7 +111,7 @@ def test_a_new_machine_whose_runs_are_all_cached_pulls_no_image(
 @pytest.mark.slow
 def test_a_base_is_pulled_and_a_refresh_brings_in_its_updates(checkout, registry, client):
     (ours,) = checkout.hello().json("images").json["images"]
-    images, base = Images(client), f"{registry()}:base"
+    images, base = DockerImages(client), f"{registry()}:base"
 
     def publish(release):
         dockerfile = f"FROM {ours['id']}\nRUN echo release {release} of {base} >/etc/ours\n"

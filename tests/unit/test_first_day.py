@@ -250,7 +250,9 @@ def test_shards_keep_pips_cache_unless_it_would_show_forks_a_private_toolkit(
 )
 def test_known_hosts_are_read_as_ssh_reads_them(checkout, url, lines, refusal):
     block = "\n".join(["# as ssh-keyscan starts", *lines])
-    checkout.hello(json.dumps({"github": {"install": [url], "known-hosts": block}})).commit()
+    checkout.hello(
+        json.dumps({"github": {"install": [f"{url}@{'1' * 40}"], "known-hosts": block}})
+    ).commit()
     if refusal:
         assert refusal in checkout.run("workflows", status=2).err
     else:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pipelines.cluster import slurm
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
 from pipelines.cluster.launchers import Node, mpirun
-from pipelines.cluster.nodes import Request
+from pipelines.cluster.nodes import NodeRequest
 from pipelines.cluster.platforms import load_platform
 from pipelines.cluster.ranks import rank_script
 from pipelines.cluster.slurm import slurm_nodes
@@ -178,7 +178,7 @@ def test_a_job_on_another_slurm_cluster_is_asked_for_and_cancelled_there(tmp_pat
         (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >>calls; echo "{answer}"\n')
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    request = Request(
+    request = NodeRequest(
         cluster=Cluster(type="slurm", slurm_options=("-M", "far,near")),
         folder="/tmp/a",
         nodes=1,

@@ -7,7 +7,7 @@ import pytest
 
 from pipelines.config.model import Variant
 from pipelines.engines.base import EngineRefused
-from pipelines.engines.docker.images import Images
+from pipelines.engines.docker.images import DockerImages
 from pipelines.engines.docker.resources import _require_memory_limit
 from pipelines.errors import CannotHonour, InputError
 from pipelines.images.bases import is_out_of_reach
@@ -211,7 +211,7 @@ def test_ubuntu_gets_the_archive_of_the_other_architecture(tmp_path, engine, tar
 def test_an_image_is_the_same_on_both_of_dockers_stores():
     def fingerprint(layers, **said):
         api = SimpleNamespace(inspect_image=lambda _: {"RootFS": {"Layers": layers}, **said})
-        return Images(SimpleNamespace(api=lambda: contextlib.nullcontext(api), arch="amd64")).fingerprint("x")  # fmt: skip
+        return DockerImages(SimpleNamespace(api=lambda: contextlib.nullcontext(api), arch="amd64")).fingerprint("x")  # fmt: skip
 
     older = fingerprint(["a"], Id="sha256:1", Config={"Env": ["A=1"], "User": "", "Cmd": None})
     assert older == fingerprint(["a"], Id="sha256:2", Config={"Env": ["A=1"]})

@@ -18,12 +18,12 @@ from pipelines.runner.jobs.tests import used_a_program
 from pipelines.runner.options import RunOptions
 from pipelines.runner.reuse.direct_mode import Attempt, DirectMode
 from pipelines.runner.reuse.downloads import unpinned_download
-from pipelines.runner.reuse.reads import Reads, Rule, sizes_for_build, source_names
+from pipelines.runner.reuse.reads import Reads, ReuseRule, sizes_for_build, source_names
 from pipelines.runner.reuse.stores import FolderStore
 from pipelines.runner.reuse.trees import digest_of_outputs
 from tests.support import ROOT
 
-RULE = Rule(PathFilter(ignore=("lib/ci/**",)), "lib", "lib/matrix.yaml")
+RULE = ReuseRule(PathFilter(ignore=("lib/ci/**",)), "lib", "lib/matrix.yaml")
 
 
 def file(content="a", size=1, kind="f"):

@@ -12,7 +12,7 @@ from pipelines.project.project import open_project
 from pipelines.runner.preview import specs_in
 from pipelines.runner.resolve import require_abilities
 from pipelines.runner.reuse.keys import Keys
-from pipelines.runner.reuse.reads import Reads, Rule
+from pipelines.runner.reuse.reads import Reads, ReuseRule
 
 
 def specs(checkout, text):
@@ -25,7 +25,7 @@ def test_every_setting_is_in_the_key_but_those_that_only_say_where_and_whether(c
     (build,) = specs(checkout, "")
 
     def keys(spec):
-        return Keys(spec, Listing({}), Rule(PathFilter(), ".", "matrix.yaml"), "image", {})
+        return Keys(spec, Listing({}), ReuseRule(PathFilter(), ".", "matrix.yaml"), "image", {})
 
     for field in msgspec.structs.fields(Settings):
         other = msgspec.structs.replace(build.cell.settings, **{field.name: "other"})

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 
 from pipelines.engines.base import (
     Abilities,
+    DiskUse,
     Engine,
     Folders,
-    Holding,
     ImageStore,
     Workspace,
     WorkspaceSpec,
@@ -111,7 +111,7 @@ class DockerEngine(Engine):
         text = f"version {client.info.get('ServerVersion')}, {client.arch}, at {client.name}"
         return text, Path(data) if os.path.isdir(data) else None
 
-    def holdings(self, *, may_start: bool) -> Iterable[Holding]:
+    def holdings(self, *, may_start: bool) -> Iterable[DiskUse]:
         daemon = PrivateDaemon()
         in_reach = configured_engine() or daemon.answers() or (may_start and daemon.has_data)
         return self._connected().holdings() if in_reach else ()

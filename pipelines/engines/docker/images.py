@@ -21,7 +21,7 @@ _SETTINGS = ("Env", "User", "WorkingDir", "Shell", "Volumes", "OnBuild")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-class Images:
+class DockerImages:
     """The images of a Docker engine."""
 
     def __init__(self, client: Client) -> None:

@@ -14,8 +14,8 @@ from docker.utils import parse_repository_tag
 
 from pipelines.engines.base import (
     LABEL,
+    DiskUse,
     EngineRefused,
-    Holding,
     Resources,
     Workspace,
     WorkspaceSpec,
@@ -24,7 +24,7 @@ from pipelines.engines.base import (
 from pipelines.engines.docker.address import CONTAINER_FOLDERS
 from pipelines.engines.docker.client import Client
 from pipelines.engines.docker.container import Container
-from pipelines.engines.docker.images import Images
+from pipelines.engines.docker.images import DockerImages
 from pipelines.engines.docker.limits import Limits
 from pipelines.errors import CannotHonour, MachineError, RunFailure
 from pipelines.matrix.cells import CONTAINER_ROOT
@@ -61,7 +61,7 @@ class DockerResources:
         self, cache: Path, cache_volume: str, records: Path, say: Callable[[str], None], stop: Stop
     ) -> None:
         self.client = Client(say, stop)
-        self.images = Images(self.client)
+        self.images = DockerImages(self.client)
         self._cache_volume = cache_volume
         self._labels = {LABEL: "1", OWNER_LABEL: machine.owner()}
         self._volume_labels = {LABEL: "1", CACHE_LABEL: cache_name(cache)}
@@ -215,7 +215,7 @@ class DockerResources:
             with contextlib.suppress(MachineError), self.client.api() as api:
                 api.remove_network(network)
 
-    def holdings(self) -> Iterator[Holding]:
+    def holdings(self) -> Iterator[DiskUse]:
         volumes = self._our_volumes()
         folder = self._volume_labels[CACHE_LABEL]
         ours = [v for v in volumes if v["Labels"].get(CACHE_LABEL) == folder]
@@ -227,8 +227,8 @@ class DockerResources:
         }
         for (flag, what), those in kinds.items():
             total = sum(volume["Size"] for volume in those)
-            yield Holding(flag, what, total, partial(self._remove_volumes, those))
-        yield Holding("images", "images", self.images.size_of_ours(), self._remove_images)
+            yield DiskUse(flag, what, total, partial(self._remove_volumes, those))
+        yield DiskUse("images", "images", self.images.size_of_ours(), self._remove_images)
 
     def _remove_images(self) -> None:
         self._remove_lingering(_LINGERS_LABEL)

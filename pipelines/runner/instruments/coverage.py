@@ -21,7 +21,7 @@ _NEWER_OPTIONS = {
 _TIDY = f"find build -name '*.gc[nd][oa]' ! -newer {OURS}/state/compile -delete"
 
 
-class Coverage(Instrument):
+class LineCoverage(Instrument):
     """Its counts lie beside the objects. Those of a rank are brought there."""
 
     name = "coverage"
@@ -76,4 +76,4 @@ def _gcov_for(compiler: str) -> list[str]:
     return [head + slash + "gcov".join(name.rsplit("gcc", 1))]
 
 
-INSTRUMENT = Coverage()
+INSTRUMENT = LineCoverage()

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pipelines.config.model import Release
+from pipelines.config.model import ReleaseConfig
 from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.matrix.plan import Run
 from pipelines.project.snapshot import Snapshot
@@ -183,7 +183,7 @@ def _last_release(resolver: Resolver) -> tuple[str | None, str]:
         return None, ""
     if repository.is_shallow():
         return None, "the clone is shallow, so its last release is not known"
-    tags = Tags(repository, (project.config.release or Release()).tag, project.commit)
+    tags = Tags(repository, (project.config.release or ReleaseConfig()).tag, project.commit)
     branches = (
         os.environ.get("GITHUB_BASE_REF"),
         repository.branch(),

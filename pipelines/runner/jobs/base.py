@@ -22,7 +22,7 @@ from pipelines.runner.instruments import instruments_of
 from pipelines.runner.instruments.base import Scene, Trace
 from pipelines.runner.jobs.cases import ReadCase
 from pipelines.runner.resolver import Resolver
-from pipelines.runner.reuse.history import History
+from pipelines.runner.reuse.history import RunHistory
 from pipelines.runner.reuse.keys import Keys
 from pipelines.runner.reuse.reads import Reads, all_of
 from pipelines.runner.reuse.trees import KeptTree
@@ -62,7 +62,7 @@ class RunInputs(msgspec.Struct, frozen=True, kw_only=True):
     """The base commit, for metrics."""
     secrets: Mapping[str, str]
     tree: KeptTree
-    history: History
+    history: RunHistory
     checkout: Path
     """The folder of matrix.yaml."""
     root: Path

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from pipelines.cluster import containers, slurm, ssh
-from pipelines.cluster.launchers import Command, Node, mpi_variables, mpirun, srun
-from pipelines.cluster.nodes import Request, numbered_nodes
+from pipelines.cluster.launchers import LaunchCommand, Node, mpi_variables, mpirun, srun
+from pipelines.cluster.nodes import NodeRequest, numbered_nodes
 from pipelines.cluster.platforms import PlatformRules, Variable, load_platform
 from pipelines.cluster.remote import new_folder
 from pipelines.config.model import Cluster, Variant
@@ -31,7 +31,7 @@ _ONLY_FOR_BUILDING = ("CC", "CXX", "LD", "PKG_CONFIG_LIBDIR", "SOURCE_DIR", "BUI
 class Launch(RunSpec, frozen=True, kw_only=True):
     """The spec of a run with nodes. What begins with `rank` is for the folder on the nodes."""
 
-    request: Request
+    request: NodeRequest
     platform: PlatformRules | None
     planned_nodes: list[Node]
     rank_job: Variant
@@ -59,7 +59,7 @@ class Launch(RunSpec, frozen=True, kw_only=True):
         run = describe(self.id)
         return f"{run} puts {count(ranks, 'rank')} on a node that has {count(devices, 'GPU')}"
 
-    def command(self, nodes: Sequence[Node], job: slurm.JobId | None = None) -> Command:
+    def command(self, nodes: Sequence[Node], job: slurm.JobId | None = None) -> LaunchCommand:
         request = self.request
         options = request.mpi_options
         ranks = nodes, request.folder, options, request.mpi_variables
@@ -117,7 +117,7 @@ def resolve_launch(run: Run, resolver: Resolver) -> Launch:
     gpus = _declared_gpus(cluster, platform)
     options_of_mpi = (*cluster.mpi_options, *job.mpi_options)
     mentioned = " ".join([*options_of_mpi, *own.values, *cluster.env])
-    request = Request(
+    request = NodeRequest(
         cluster=cluster,
         folder=folder,
         nodes=job.nodes or 1,

@@ -17,7 +17,7 @@ import msgspec
 
 from pipelines.cluster.apptainer import EXPORT, Apptainer
 from pipelines.cluster.containers import ContainerNodes, container_nodes
-from pipelines.cluster.launchers import RANK_SCRIPT, Command, Node
+from pipelines.cluster.launchers import RANK_SCRIPT, LaunchCommand, Node
 from pipelines.cluster.nodes import Nodes, describe_nodes, require, wait_until_all_answer
 from pipelines.cluster.ranks import Ranks, new_marker, rank_script
 from pipelines.cluster.remote import FOLDER_VARIABLE, RemoteNodes
@@ -110,7 +110,7 @@ class NodesJob(Job):
             self.log.note(f"# the nodes were ready after {duration(time.monotonic() - started)}")
             yield nodes, facts
 
-    def _measure(self, nodes: Nodes, command: Command, side: str, stop: Stop) -> Output:
+    def _measure(self, nodes: Nodes, command: LaunchCommand, side: str, stop: Stop) -> Output:
         """Both commits are at one path in turn, since a program may name its library's folder."""
         link = f"ln -sfn {side} {shlex.quote(nodes.folder)}/install"
         for node in nodes.nodes:  # in turn, as they may share the folder
@@ -138,7 +138,7 @@ class NodesJob(Job):
         failure: RunFailure,
         nodes: Nodes,
         facts: Sequence[Facts],
-        command: Command,
+        command: LaunchCommand,
         stop: Stop,
     ) -> None:
         """Launch again on the same nodes, as a queue may be long."""
@@ -281,7 +281,7 @@ class NodesJob(Job):
             return [gpus] * len(nodes.nodes)
         return [gpus[index * share : (index + 1) * share] for index in range(len(nodes.nodes))]
 
-    def _launch(self, nodes: Nodes, command: Command, show: Sink, stop: Stop) -> Output:
+    def _launch(self, nodes: Nodes, command: LaunchCommand, show: Sink, stop: Stop) -> Output:
         output = Output()
         expectations = Expectations(self.spec.job.expect)
 
@@ -298,7 +298,7 @@ class NodesJob(Job):
             nodes.run_on(nodes.nodes[0], script, output, stop)
         return output
 
-    def _await_ranks(self, nodes: Nodes, command: Command, ranks: Ranks, stop: Stop) -> None:
+    def _await_ranks(self, nodes: Nodes, command: LaunchCommand, ranks: Ranks, stop: Stop) -> None:
         failure: PipelinesError | None = None
         try:
             with stop.limited(

@@ -12,10 +12,10 @@ from pipelines.errors import MachineError, PipelinesError
 from pipelines.matrix.plan import describe
 from pipelines.results.storage import RunFiles
 from pipelines.runner.options import RunOptions
-from pipelines.runner.reuse.history import History
+from pipelines.runner.reuse.history import RunHistory
 from pipelines.runner.reuse.keys import Keys
-from pipelines.runner.reuse.result_cache import Entry, ResultCache
-from pipelines.runner.reuse.shipping import Shipping
+from pipelines.runner.reuse.result_cache import CacheEntry, ResultCache
+from pipelines.runner.reuse.shipping import TreeTransfer
 from pipelines.runner.reuse.stores import (
     FolderStore,
     ScopedStore,
@@ -47,7 +47,9 @@ class Caches:
         self._local = FolderStore(options.cache / "results")
         self._shared = open_store(options.shared_cache, say) if options.shared_cache else None
         scope = options.scope
-        self.history = History(ScopedStore(self._local, scope) if scope else self._local, checkout)
+        self.history = RunHistory(
+            ScopedStore(self._local, scope) if scope else self._local, checkout
+        )
         self._results = ResultCache(
             self._local,
             self._shared,
@@ -59,13 +61,13 @@ class Caches:
         share = _COMPILES_OF_A_SCOPE if scope else _COMPILES
         self.compile_cache_size = int(options.cache_size * share)
 
-    def find(self, spec: RunSpec, keys: Keys) -> Entry | None:
+    def find(self, spec: RunSpec, keys: Keys) -> CacheEntry | None:
         if self._options.force or self._wants_tree(spec) or self._never_kept(spec):
             return None
         entry = self._results.find(keys)
         return None if entry and self._is_short(entry) else entry
 
-    def restore(self, keys: Keys, entry: Entry, files: RunFiles) -> Entry | None:
+    def restore(self, keys: Keys, entry: CacheEntry, files: RunFiles) -> CacheEntry | None:
         """Put a run's files in place, or return None if they cannot be had."""
         result = self._results.restore(keys, entry, files)
         return msgspec.structs.replace(entry, result=result) if result else None
@@ -84,7 +86,7 @@ class Caches:
             )
         return self.history.why_not_cached(spec.id, keys)
 
-    def take(self, spec: RunSpec, keys: Keys, entry: Entry, files: RunFiles) -> None:
+    def take(self, spec: RunSpec, keys: Keys, entry: CacheEntry, files: RunFiles) -> None:
         """Keep a run that has passed, and drop the old passes of one that has not."""
         result = entry.result
         obstacle = entry.obstacle
@@ -98,7 +100,7 @@ class Caches:
             if not obstacle:
                 self._results.store(keys, entry, files)
 
-    def send_tree(self, spec: RunSpec, keys: Keys, shipping: Shipping, hand_over: Path) -> None:
+    def send_tree(self, spec: RunSpec, keys: Keys, shipping: TreeTransfer, hand_over: Path) -> None:
         """Share the tree of a build that is cached. GitHub's cache is too small for trees."""
         if self._never_kept(spec) or not (entry := self._results.find(keys)):
             return
@@ -114,7 +116,7 @@ class Caches:
         except (OSError, MachineError) as error:
             self._say(f"warning: cannot share the tree of {describe(spec.id)}: {error}")
 
-    def fetch_tree(self, shipping: Shipping) -> bool:
+    def fetch_tree(self, shipping: TreeTransfer) -> bool:
         with contextlib.suppress(OSError):
             return any(map(shipping.fetch, self._results.shared_to_read))
         return False
@@ -145,7 +147,7 @@ class Caches:
     def _wants_tree(self, spec: RunSpec) -> bool:
         return self._options.reruns or spec.id in self._options.handed_over
 
-    def _is_short(self, entry: Entry) -> bool:
+    def _is_short(self, entry: CacheEntry) -> bool:
         return entry.lacks_branches and self._options.scans_branches
 
     def _never_kept(self, spec: RunSpec) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from pipelines.engines.base import Engine, Holding
+from pipelines.engines.base import DiskUse, Engine
 from pipelines.errors import MachineError
 from pipelines.support.files import disk_use, remove, try_lock
 
@@ -19,11 +19,11 @@ _FOLDERS = (
 
 def holdings(
     output: Path | None, cache: Path, engine: Engine, *, may_start: bool
-) -> Iterator[Holding]:
+) -> Iterator[DiskUse]:
     if output:
-        yield Holding("output", str(output), disk_use(output), lambda: _clear_output(output))
+        yield DiskUse("output", str(output), disk_use(output), lambda: _clear_output(output))
     for flag, name, what in _FOLDERS:
-        yield Holding(flag, what, disk_use(cache / name), partial(remove, cache / name))
+        yield DiskUse(flag, what, disk_use(cache / name), partial(remove, cache / name))
     yield from engine.holdings(may_start=may_start)
 
 

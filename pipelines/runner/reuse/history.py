@@ -9,7 +9,7 @@ import msgspec
 from pipelines.matrix.plan import RunId
 from pipelines.project.listing import Listing
 from pipelines.results.result import Pinned
-from pipelines.runner.reuse.keys import Givens, Keys
+from pipelines.runner.reuse.keys import FixedInputs, Keys
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.reuse.stores import Store, read_value, write_value
 from pipelines.support.text import digest
@@ -18,13 +18,13 @@ from pipelines.support.text import digest
 class _LastRun(msgspec.Struct, frozen=True):
     """The inputs of a run, and why its result was not kept if it was not."""
 
-    givens: Givens
+    givens: FixedInputs
     sources: str
     reads: Reads
     obstacle: str | None
 
 
-class History:
+class RunHistory:
     """The last inputs of each run, and the listings of sources that they and the trees name."""
 
     def __init__(self, store: Store, checkout: str) -> None:

@@ -13,7 +13,7 @@ import msgspec
 import pipelines
 from pipelines.config.merge import plain
 from pipelines.project.listing import Listing
-from pipelines.runner.reuse.reads import Reads, Rule
+from pipelines.runner.reuse.reads import Reads, ReuseRule
 from pipelines.runner.spec import RunSpec
 from pipelines.support import secrets
 from pipelines.support.text import comma_separated, digest
@@ -27,7 +27,7 @@ class Outputs(msgspec.Struct, frozen=True, kw_only=True):
     artifacts: str = ""
 
 
-class Givens(msgspec.Struct, frozen=True, kw_only=True):
+class FixedInputs(msgspec.Struct, frozen=True, kw_only=True):
     """All that goes into a run, other than the sources."""
 
     toolkit: str
@@ -39,7 +39,7 @@ class Givens(msgspec.Struct, frozen=True, kw_only=True):
     tree: str
     """For a job: what its build left."""
 
-    def change_since(self, old: "Givens") -> str | None:
+    def change_since(self, old: "FixedInputs") -> str | None:
         if self.toolkit != old.toolkit:
             return "the toolkit changed"
         if self.spec_digest != old.spec_digest:
@@ -58,7 +58,7 @@ class Keys:
         self,
         spec: RunSpec,
         sources: Listing,
-        rule: Rule,
+        rule: ReuseRule,
         image: str | None,
         earlier: Mapping[object, Outputs],
     ) -> None:
@@ -68,7 +68,7 @@ class Keys:
         has_build = spec.build not in (None, spec.id)
         # The image's id says more than its recipe does.
         as_json = json.dumps(plain(msgspec.structs.replace(spec, image=None)), sort_keys=True)
-        self.givens = Givens(
+        self.givens = FixedInputs(
             toolkit=toolkit_digest(),
             image=image,
             spec=secrets.mask_logins(as_json),
@@ -86,7 +86,9 @@ class Keys:
     def key(self, reads: Reads) -> str:
         return digest(self.family, self.rule.view(self.sources, reads))
 
-    def change_since(self, givens: Givens, sources: Listing | None, reads: Reads) -> str | None:
+    def change_since(
+        self, givens: FixedInputs, sources: Listing | None, reads: Reads
+    ) -> str | None:
         """Say why a step that had those inputs, and those reads, would now have another key."""
         if change := self.givens.change_since(givens):
             return change

@@ -83,7 +83,7 @@ def sizes_for_build(scripts: Iterable[str]) -> Sizes:
 
 
 @dataclass(frozen=True)
-class Rule:
+class ReuseRule:
     """The rule, with what one job is known not to care about."""
 
     path_filter: PathFilter

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from pipelines.errors import MachineError
 from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles
-from pipelines.runner.reuse.history import History
+from pipelines.runner.reuse.history import RunHistory
 from pipelines.runner.reuse.keys import Keys, Outputs
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.reuse.stores import ScopedStore, Store, read_value, write_value
@@ -31,7 +31,7 @@ from pipelines.support.text import digest
 _MOST_IN_INDEX = 24
 
 
-class Entry(msgspec.Struct, frozen=True):
+class CacheEntry(msgspec.Struct, frozen=True):
     """A run's result, what it read, and what it leaves to later runs."""
 
     result: Result
@@ -52,7 +52,7 @@ class ResultCache:
         self,
         local: Store,
         shared: Store | None,
-        history: History,
+        history: RunHistory,
         say: Callable[[str], None],
         *,
         read_only: bool = False,
@@ -73,17 +73,17 @@ class ResultCache:
     def shared_to_write(self) -> list[Store]:
         return self._written[1:]
 
-    def find(self, keys: Keys) -> Entry | None:
+    def find(self, keys: Keys) -> CacheEntry | None:
         for store in self._stores:
             for name in _index(store, keys):
                 if reads := read_value(store, f"{name}.reads", Reads):
                     key = keys.key(reads)
-                    entry = read_value(store, f"{key}.json", Entry)
+                    entry = read_value(store, f"{key}.json", CacheEntry)
                     if entry and entry.result.key == key:
                         return replace(entry, reads=reads)
         return None
 
-    def restore(self, keys: Keys, entry: Entry, files: RunFiles) -> Result | None:
+    def restore(self, keys: Keys, entry: CacheEntry, files: RunFiles) -> Result | None:
         """Put a run's files in place and return its result, or None if they cannot be had."""
         started = time.monotonic()
         with contextlib.suppress(OSError):
@@ -103,7 +103,7 @@ class ResultCache:
             return replace(entry.result, cached=True, **changes)
         return None
 
-    def store(self, keys: Keys, entry: Entry, files: RunFiles) -> None:
+    def store(self, keys: Keys, entry: CacheEntry, files: RunFiles) -> None:
         with contextlib.suppress(OSError), new_archive() as archive:
             for path in files.owned():
                 archive.add_path(path.name, path)
@@ -121,18 +121,18 @@ class ResultCache:
                 with contextlib.suppress(OSError):
                     store.remove(f"{entry.result.key}.json")
 
-    def _is_in_place(self, entry: Entry, files: RunFiles) -> bool:
+    def _is_in_place(self, entry: CacheEntry, files: RunFiles) -> bool:
         with contextlib.suppress(OSError):
             return files.stamp.read_text() == _signature(entry, files)
         return False
 
-    def share(self, keys: Keys, entry: Entry, store: Store) -> None:
+    def share(self, keys: Keys, entry: CacheEntry, store: Store) -> None:
         """Give a store a pass that only this machine had."""
-        if not read_value(store, f"{entry.result.key}.json", Entry):
+        if not read_value(store, f"{entry.result.key}.json", CacheEntry):
             with contextlib.suppress(OSError), self._archive(entry) as archive:
                 self._put(store, keys, entry, archive)
 
-    def _put(self, store: Store, keys: Keys, entry: Entry, archive: IO[bytes]) -> None:
+    def _put(self, store: Store, keys: Keys, entry: CacheEntry, archive: IO[bytes]) -> None:
         """Write the index last. Of two writers of it one wins, which only costs a miss."""
         reads = digest(entry.reads.files, entry.reads.sizes)
         try:
@@ -148,7 +148,7 @@ class ResultCache:
                 self._say(f"warning: cannot write to the shared cache, so it is only read: {error}")
 
     @contextlib.contextmanager
-    def _archive(self, entry: Entry) -> Iterator[IO[bytes]]:
+    def _archive(self, entry: CacheEntry) -> Iterator[IO[bytes]]:
         for store in self._stores:
             with tempfile.TemporaryFile() as copy:
                 with contextlib.suppress(OSError), store.open(f"{entry.files}.tar") as stored:
@@ -168,7 +168,7 @@ def _index(store: Store, keys: Keys) -> list[str]:
     return read_value(store, f"{keys.family}.index", list[str]) or []
 
 
-def _signature(entry: Entry, files: RunFiles) -> str:
+def _signature(entry: CacheEntry, files: RunFiles) -> str:
     """Hash the state of a run's files. Unlike mtime, ctime cannot be set back."""
     paths = list(filter(os.path.lexists, map(str, files.owned())))
     marks = []

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pipelines.engines.base import Engine, WorkspaceSpec
 from pipelines.project.listing import Listing
-from pipelines.runner.reuse.history import History
+from pipelines.runner.reuse.history import RunHistory
 from pipelines.runner.reuse.stores import Store, read_value, write_value
 from pipelines.runner.reuse.trees import KeptTree, TreeRecord
 from pipelines.support.files import sha256_of
@@ -33,11 +33,11 @@ class _Shipment(msgspec.Struct, frozen=True):
     """Its SHA-256."""
 
 
-class Shipping(msgspec.Struct, frozen=True, kw_only=True):
+class TreeTransfer(msgspec.Struct, frozen=True, kw_only=True):
     """The tree of one build that has passed."""
 
     engine: Engine
-    history: History
+    history: RunHistory
     tree: KeptTree
     image: str
     key: str

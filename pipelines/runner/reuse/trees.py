@@ -15,7 +15,7 @@ from pipelines.project.listing import FILE, PROGRAM, Listing, content_in
 from pipelines.runner.cell.protocol import Made, Mode, Tree
 from pipelines.runner.compiles import CompileCommand
 from pipelines.runner.reuse.direct_mode import DirectMode
-from pipelines.runner.reuse.keys import Givens, Keys
+from pipelines.runner.reuse.keys import FixedInputs, Keys
 from pipelines.runner.reuse.reads import Reads
 from pipelines.support.caching import read_cached, write_cached
 from pipelines.support.text import digest
@@ -32,7 +32,7 @@ class TreeRecord(msgspec.Struct, frozen=True, kw_only=True):
     passed: bool
     outputs: str
     """A hash of what the build left."""
-    givens: Givens
+    givens: FixedInputs
     sources: str
     """The digest of their listing."""
     facts: dict[str, str]
