@@ -1,1 +1,1 @@
-"""The first hour: a first matrix.yaml, and a check of the machine."""
+"""`init`, which writes and repairs a first matrix.yaml, and `doctor`, which checks the machine."""

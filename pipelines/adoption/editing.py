@@ -1,4 +1,4 @@
-"""Changes to a matrix.yaml that keep its comments and its layout."""
+"""Edits a matrix.yaml, keeping its comments and its layout."""
 
 import io
 from collections.abc import Iterable
@@ -11,66 +11,102 @@ from pipelines.config.merge import plain
 from pipelines.config.scalars import split_words
 from pipelines.support.text import decode_text, printable
 
+# A line width so large that ruamel.yaml folds none of the user's lines.
+_NO_FOLDING = 10_000
+
 
 class Edit(NamedTuple):
-    """A value to set at a path of keys, or to add to the list there."""
+    """One change to matrix.yaml: a value to set at a path of keys, or to add to the list there."""
 
     path: tuple[str, ...]
     value: str | bool
     comment: str
+    """The reason for the change, which is written beside the value."""
     adds: bool = False
+    """Whether the value is added to a list, and replaces nothing."""
 
     def __str__(self) -> str:
         key = ".".join(self.path)
-        value = str(self.value).lower() if isinstance(self.value, bool) else self.value or '""'
-        return f"added {value} to {key}" if self.adds else f"set {key} to {value}"
+        if isinstance(self.value, bool):
+            value = str(self.value).lower()
+        elif self.value:
+            value = self.value
+        else:
+            value = '""'
+        if self.adds:
+            return f"added {value} to {key}"
+        return f"set {key} to {value}"
 
 
 def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
-    """Apply edits. What is new goes first, where no comment of the user's can be in its way."""
+    """Return the contents of a matrix.yaml after some edits, in UTF-8 and with the same line ends.
+
+    A new key or item goes first in its parent, where no comment of the user's can be in its way.
+    """
     text = decode_text(data)
+    line_end = "\r\n" if "\r\n" in text else "\n"
     yaml = YAML()
     yaml.preserve_quotes = True
-    yaml.width = 10_000
+    yaml.width = _NO_FOLDING
     yaml.indent(mapping=2, sequence=4, offset=2)
     root = yaml.load(text.replace("\r\n", "\n"))
     for edit in edits:
         _apply(root, edit)
-    written = io.StringIO()
-    yaml.dump(root, written)
-    return written.getvalue().replace("\n", "\r\n" if "\r\n" in text else "\n").encode()
+    output = io.StringIO()
+    yaml.dump(root, output)
+    return output.getvalue().replace("\n", line_end).encode()
 
 
-def _apply(node: Any, edit: Edit) -> None:
-    *parents, key = edit.path
-    value = plain(edit.value)  # a name from the catalogue is of a class that YAML cannot write
-    node.fa.set_block_style()
-    for name in parents:
-        node = _child(node, name, CommentedMap)
+def _apply(root: Any, edit: Edit) -> None:
+    *parent_keys, key = edit.path
+    value = plain(edit.value)  # A name from the catalogue is of a class that YAML cannot write.
+    root.fa.set_block_style()
+    parent = root
+    for parent_key in parent_keys:
+        parent = _ensure_child(parent, parent_key, CommentedMap)
     if edit.adds:
-        node = _child(node, key, CommentedSeq)
-        node.insert(0, value)
+        items = _ensure_child(parent, key, CommentedSeq)
+        items.insert(0, value)
+        _set_comment(items, 0, edit.comment)
     else:
-        _set(node, key, value)
-    place = 0 if edit.adds else key
-    # What follows a comment's own line is attached to it too.
-    tokens = [token for token in node.ca.items.pop(place, ()) if hasattr(token, "value")]
-    rest = "".join(token.value.partition("\n")[2] for token in tokens)
-    node.yaml_add_eol_comment(f"{printable(edit.comment)}\n{rest}", place, column=0)
+        _set_key(parent, key, value)
+        _set_comment(parent, key, edit.comment)
 
 
-def _child(node: Any, key: str, kind: Any) -> Any:
-    """Return the map or the list at a key, made from what is there, in block style."""
-    old = node.get(key)
-    if not isinstance(old, CommentedMap | kind):
-        items = split_words(str(old)) if isinstance(old, str | float) else old or ()
-        _set(node, key, kind(items if kind is CommentedSeq else dict.fromkeys(items)))
-    node[key].fa.set_block_style()
-    return node[key]
+def _ensure_child(parent: Any, key: str, child_type: Any) -> Any:
+    """Return the map or the list at a key, in block style so that its lines can have comments.
+
+    A missing value becomes an empty `child_type`. A short form is expanded: `packages: a b` to a
+    list, and `jobs: [unit]` to a map. A map always stays a map.
+    """
+    current = parent.get(key)
+    if not isinstance(current, CommentedMap | child_type):
+        items = current or ()
+        if isinstance(current, str | float):
+            items = split_words(str(current))
+        if child_type is CommentedSeq:
+            _set_key(parent, key, CommentedSeq(items))
+        else:
+            _set_key(parent, key, CommentedMap(dict.fromkeys(items)))
+    parent[key].fa.set_block_style()
+    return parent[key]
 
 
-def _set(node: Any, key: str, value: Any) -> None:
-    if key in node:
-        node[key] = value
+def _set_key(mapping: Any, key: str, value: Any) -> None:
+    """Set a key in place. A new key goes first, or second in a map that has `version`."""
+    if key in mapping:
+        mapping[key] = value
     else:
-        node.insert(1 if "version" in node else 0, key, value)
+        position = 1 if "version" in mapping else 0
+        mapping.insert(position, key, value)
+
+
+def _set_comment(node: Any, key_or_index: str | int, comment: str) -> None:
+    """Replace the comment at the end of an entry's line."""
+    # ruamel.yaml keeps the comments and blank lines below that line in the same token.
+    lines_below = ""
+    for token in node.ca.items.pop(key_or_index, ()):
+        if hasattr(token, "value"):
+            _old_comment, _, rest = token.value.partition("\n")
+            lines_below += rest
+    node.yaml_add_eol_comment(f"{printable(comment)}\n{lines_below}", key_or_index, column=0)
