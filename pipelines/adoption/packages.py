@@ -1,58 +1,76 @@
-"""The packages that would meet a project's needs in a cell, by the distro's file index."""
+"""Chooses the packages that meet a project's needs, with the help of the distro's file index."""
 
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pipelines.adoption.readers.base import Need, stem
+from pipelines.adoption.readers.base import Need, library_stem
 from pipelines.adoption.survey import Survey
 from pipelines.images.file_index import Provider
 from pipelines.matrix.provisions import Choices
 
 Lookup = Callable[[Sequence[Choices]], dict[Choices, Provider]]
+"""Searches a distro's file index, and returns the best package for each need that has one."""
 
 
 class Package(NamedTuple):
-    """An entry for `packages`."""
+    """A package to list under `packages` in matrix.yaml."""
 
     entry: str
-    file: str
-    name: str = ""
-    """The distro's own."""
+    """The text to list, which suits every distro: "openmpi" or "pkgconfig(jansson)"."""
+    needed_by: str
+    """The file of the project that asks for it."""
+    distro_name: str = ""
+    """Its name in the distro whose index was searched, such as "libjansson-dev"."""
 
     @property
-    def why(self) -> str:
-        return f"{self.name}, for {self.file}".removeprefix(", ")
+    def comment(self) -> str:
+        """The comment to write beside the entry."""
+        if self.distro_name:
+            return f"{self.distro_name}, for {self.needed_by}"
+        return f"for {self.needed_by}"
 
 
 def packages_for(survey: Survey, lookup: Lookup) -> list[Package]:
-    """Name one entry for each package. A header alone is weak evidence, so it must be plain."""
-    needs = survey.needs
-    headers = survey.headers
-    found = lookup([need.choices for need in (*needs, *headers)])
-    entries: dict[str, Package] = {}
-    for need in (*needs, *headers):
-        if (provider := found.get(need.choices)) and survey.lacks(provider):
-            is_plain = need.required and provider.in_usual_place
-            is_known = provider.catalogue_name and (provider.in_usual_place or is_meant(provider))
-            if need in needs or is_plain or is_known:
-                package = Package(provider.entry, need.file, provider.package)
-                entries.setdefault(provider.catalogue_name or provider.package, package)
-    return list(entries.values())
+    """List the packages that a project's build files and #include lines ask for, each once."""
+    all_needs = [*survey.needs, *survey.headers]
+    providers = lookup([need.choices for need in all_needs])
+    packages: dict[str, Package] = {}
+    for need in all_needs:
+        provider = providers.get(need.choices)
+        if not provider or not survey.lacks(provider):
+            continue
+        if need in survey.needs or _include_justifies_package(need, provider):
+            package = Package(provider.entry, need.file, provider.package)
+            packages.setdefault(provider.catalogue_name or provider.package, package)
+    return list(packages.values())
 
 
-def is_meant(provider: Provider) -> bool:
-    """Tell a file in an unusual place from a mere namesake.
+def _include_justifies_package(header: Need, provider: Provider) -> bool:
+    """Return whether an #include alone, which is weak evidence, is reason to install a package."""
+    if provider.in_usual_place:
+        return header.required or bool(provider.catalogue_name)
+    return bool(provider.catalogue_name) and is_intended_file(provider)
 
-    mpi.h is in a folder of Open MPI's, but config.h is not the one in hwloc's.
+
+def is_intended_file(provider: Provider) -> bool:
+    """Return whether a package's file in an unusual place is the one needed, and no namesake.
+
+    mpi.h in a folder of Open MPI's is the one needed, but config.h in a folder of hwloc's is not.
     """
-    wanted = provider.dependency
-    if wanted.kind != "header":
+    dependency = provider.dependency
+    if dependency.kind != "header":
         return bool(provider.catalogue_name)
-    return "/" in wanted.name or stem(re.split(r"[._-]", wanted.name)[0]) in provider.package
+    if "/" in dependency.name:
+        return True
+    first_word = re.split(r"[._-]", dependency.name)[0]
+    return library_stem(first_word) in provider.package
 
 
 def unchecked_packages(needs: Sequence[Need]) -> list[Package]:
-    """Name what is certain without an index: each required need that can be only one thing."""
-    certain = (need for need in needs if need.required and len(need.choices) == 1)
-    return list({n.choices: Package(str(n.choices[0]), n.file) for n in certain}.values())
+    """List the packages that are certain without a file index: required needs with one choice."""
+    packages: dict[Choices, Package] = {}
+    for need in needs:
+        if need.required and len(need.choices) == 1:
+            packages[need.choices] = Package(str(need.choices[0]), need.file)
+    return list(packages.values())

@@ -1,17 +1,21 @@
-"""Changes to matrix.yaml that may mend what a try showed. None turns off a test or a check."""
+"""Proposes changes to matrix.yaml that may fix what a run of `init --try` showed.
+
+No repair turns off a test or a check.
+"""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from pipelines.adoption.editing import Edit
-from pipelines.adoption.gpus import gpu_edits
-from pipelines.adoption.packages import Lookup, is_meant, packages_for
-from pipelines.adoption.readers.base import stem
+from pipelines.adoption.packages import Lookup, is_intended_file, packages_for
+from pipelines.adoption.readers.base import library_stem
 from pipelines.adoption.survey import Survey, survey
 from pipelines.config.model import Settings
+from pipelines.images.file_index import Provider
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.provisions import Choices, Provision, guesses
@@ -19,225 +23,368 @@ from pipelines.project.project import Project
 from pipelines.results.result import Result
 from pipelines.triage.missing import missing_in, probed_in_vain
 
-_PACKAGES = ("settings", "packages")
-_CONFIGURE = ("settings", "configure")
-_TESTS_OR_CHECKS = re.compile(
+_PACKAGES_PATH = ("settings", "packages")
+_CONFIGURE_PATH = ("settings", "configure")
+
+# An option that must never be turned off, such as "--disable-werror" or "-DBUILD_TESTS=OFF".
+_TEST_OR_CHECK_OPTION = re.compile(
     r"(?i)test|check|werror|warn|assert|sanit|[at]san|lint|valgrind|strict|pedantic|picky|harden"
 )
-_SUGGESTED = re.compile(r"--(?:disable|without)-[\w-]+\w|-D[\w-]+=(?:OFF|false|disabled)\b")
-_EXTRAS = re.compile(r"(?i)doc|man(?=$|.?page)|example|sample|bench|python|binding|introspect")
+# An argument that an error may suggest, such as "--without-curl" or "-DWITH_GUI=OFF".
+_DISABLING_ARGUMENT = re.compile(
+    r"--(?:disable|without)-[\w-]+\w|-D[\w-]+=(?:OFF|false|disabled)\b"
+)
+# In an option's name, a part that the library works without: "BUILD_EXAMPLES", "man-pages".
+_EXTRA_PART = re.compile(r"(?i)doc|man(?=$|.?page)|example|sample|bench|python|binding|introspect")
+# "Permission denied", "must be root" and the like.
 _NEEDS_ROOT = re.compile(
     r"(?i)permission denied|not permitted|privileges|\b(be|as|needs?|requires?) root\b"
 )
-_NEWLY_AN_ERROR = re.compile(
+# "fatal: not a git repository" or "git: command not found".
+_NEEDS_GIT = re.compile(r"not a git repo|\bgit\b.*not found")
+# CUDA's errors on a machine without a GPU, such as "no CUDA-capable device is detected".
+_NEEDS_A_GPU = re.compile(
+    r"lib(cuda|nvidia-ml)\.so[.\d]*: cannot open|driver version is insufficient|no CUDA.capable"
+    r"|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE|[Nn]o (CUDA|GPU) devices?\b"
+    r"|NVML_ERROR_(DRIVER_NOT_LOADED|LIBRARY_NOT_FOUND)"
+)
+# An error that an older gcc may not give: "error: ... [-Wimplicit-function-declaration]".
+_ERROR_OF_NEWER_GCC = re.compile(
     r"error: .*\[-W(error|implicit-|incompatible-pointer|int-conversion|return-mismatch)"
 )
+
+_MOST_PRESETS = 3
 _MOST_PROBES = 3
+_LONGEST_CAUSE_LINE = 120
 
 
 class Repair(NamedTuple):
-    """Edits that are tried together."""
+    """Edits to matrix.yaml that are tried together, and kept or undone together."""
 
     edits: tuple[Edit, ...]
     is_certain: bool = False
-    """It stays even if it gets no further: it may be what brings a failing test to light."""
+    """Whether to keep it even if the run gets no further: it may bring a failing test to light."""
 
     @property
-    def installs(self) -> bool:
-        return any(edit.path == _PACKAGES for edit in self.edits)
+    def installs_packages(self) -> bool:
+        return any(edit.path == _PACKAGES_PATH for edit in self.edits)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
-    """A project, and how its first cell did."""
+    """The evidence from which repairs are chosen: a project, and how its first cell's run went."""
 
     project: Project
     cell: Cell
     survey: Survey
     failure: Result | None
     log: str
-    """That of the failure, or else of the tests."""
-    may_lack_something: bool
-    """It failed, or it skipped tests, or it does not say."""
+    """The end of the failed run's log or, if none failed, of the last run's."""
+    may_lack_packages: bool
+    """Whether the run failed, skipped tests, or gave no count of its tests."""
     lookup: Lookup
 
     @cached_property
-    def installed(self) -> set[str]:
-        """The cell's packages, as they are written and by the distro's names."""
-        written = self.cell.settings.packages
-        found = self.lookup([(each,) for each in map(Provision.parse, written) if each])
-        return {*written, *(each.package for each in found.values())}
+    def installed_packages(self) -> set[str]:
+        """The cell's packages, both as matrix.yaml lists them and by the distro's names."""
+        entries = self.cell.settings.packages
+        needs: list[Choices] = []
+        for entry in entries:
+            provision = Provision.parse(entry)
+            if provision:
+                needs.append((provision,))
+        distro_names = [provider.package for provider in self.lookup(needs).values()]
+        return {*entries, *distro_names}
+
+    def is_installed(self, provider: Provider) -> bool:
+        """Return whether the cell lists a package, under either of its names."""
+        installed = self.installed_packages
+        return provider.entry in installed or provider.package in installed
 
     @property
-    def step(self) -> str | None:
-        return (self.failure.step or "inspect") if self.failure else None
+    def failed_step(self) -> str | None:
+        """The step that failed, or None. A failure that names no step counts as "inspect"."""
+        if not self.failure:
+            return None
+        return self.failure.step or "inspect"
 
     @property
-    def line(self) -> str:
-        cause = self.failure and self.failure.cause
-        return cause.line[:120] if cause else "the tests' log asks for it"
+    def cause_line(self) -> str:
+        """The line that explains the failure, short enough for a comment in matrix.yaml."""
+        if self.failure and self.failure.cause:
+            return self.failure.cause.line[:_LONGEST_CAUSE_LINE]
+        return "the tests' log asks for it"
 
     @property
-    def context(self) -> str:
-        cause = self.failure and self.failure.cause
-        return "\n".join([*cause.context, cause.line]) if cause else ""
+    def cause_context(self) -> str:
+        """The lines of the log around the failure's cause, or "" if there is no cause."""
+        if self.failure and self.failure.cause:
+            cause = self.failure.cause
+            return "\n".join([*cause.context, cause.line])
+        return ""
 
 
-def repairs_for(now: Situation) -> Iterator[Repair]:
-    """Yield what is worth a try, the likeliest and the least drastic first."""
-    if edits := tuple(_declared(now, now.survey)):
-        yield Repair(edits, is_certain=True)
-    # Some scripts go on after "command not found", so the lines near the cause come first.
-    for needs in (missing_in(now.context), missing_in(now.log)) if now.may_lack_something else ():
-        yield from _cuda_packages(now, needs)
-        yield from _packages(now, needs)
-    if now.failure:
-        if edits := tuple(gpu_edits(now.failure, now.log, now.survey.system)):
-            yield Repair(edits, is_certain=True)
-        yield from _hidden_headers(now)
-        yield from _optional(now)
-        yield from _probes(now)
-        for kind in (_git, _bootstrap, _root, _presets, _options, _compiler, _in_source, _system):
-            yield from kind(now)
+def repairs_for(situation: Situation) -> Iterator[Repair]:
+    """Yield the repairs that are worth a try, the likeliest and the least drastic first."""
+    declared_edits = tuple(_declared_edits(situation, situation.survey))
+    if declared_edits:
+        yield Repair(declared_edits, is_certain=True)
+
+    if situation.may_lack_packages:
+        # Some scripts go on after "command not found", so the lines near the cause come first.
+        for text in (situation.cause_context, situation.log):
+            missing = missing_in(text)
+            yield from _install_cuda_packages(situation, missing)
+            yield from _install_packages(situation, missing)
+
+    if situation.failure:
+        yield from _mark_gpu_tests(situation, situation.failure)
+        yield from _add_include_folder(situation)
+        yield from _install_optional_dependency(situation)
+        yield from _install_what_configure_probed(situation)
+        yield from _give_access_to_git(situation)
+        yield from _change_bootstrap(situation)
+        yield from _run_as_root(situation, situation.failure)
+        yield from _use_preset(situation)
+        yield from _disable_broken_part(situation)
+        yield from _use_older_gcc(situation)
+        yield from _build_in_source(situation)
+        yield from _switch_build_system(situation)
 
 
-def _declared(now: Situation, found: Survey) -> Iterator[Edit]:
-    settings = now.cell.settings
-    for package in packages_for(found, now.lookup):
-        if not {package.entry, package.name} & now.installed:
-            yield Edit(_PACKAGES, package.entry, package.why, adds=True)
-    for option in found.test_options:
-        if not any(own.startswith(option.partition("=")[0]) for own in settings.configure):
-            yield Edit(_CONFIGURE, option, "the tests are behind it", adds=True)
+def _repair(*edits: Edit) -> Repair:
+    """Return a repair that is undone unless it helps."""
+    return Repair(edits)
 
 
-def _packages(now: Situation, needs: Sequence[Choices]) -> Iterator[Repair]:
-    found = now.lookup(needs)
-    new = {
-        each.entry: f"{each.package}; {each.dependency.name} was missing"
-        for each in found.values()
-        if (each.in_usual_place or is_meant(each))
-        and now.survey.lacks(each)
-        and not {each.entry, each.package} & now.installed
-    }
-    if new:
-        yield Repair(tuple(Edit(_PACKAGES, *item, adds=True) for item in new.items()))
+def _declared_edits(situation: Situation, project_survey: Survey) -> Iterator[Edit]:
+    """Add the packages and test options that the build files ask for, and matrix.yaml lacks."""
+    for package in packages_for(project_survey, situation.lookup):
+        if situation.installed_packages.isdisjoint({package.entry, package.distro_name}):
+            yield Edit(_PACKAGES_PATH, package.entry, package.comment, adds=True)
+    configure_arguments = situation.cell.settings.configure
+    for option in project_survey.test_options:
+        option_name = option.partition("=")[0]
+        if not any(argument.startswith(option_name) for argument in configure_arguments):
+            yield Edit(_CONFIGURE_PATH, option, "the tests are behind it", adds=True)
 
 
-def _cuda_packages(now: Situation, needs: Sequence[Choices]) -> Iterator[Repair]:
-    names = {cuda_package_of(each) for choices in needs for each in choices}
-    new = sorted(set(filter(None, names)) - set(now.cell.settings.cuda_packages))
-    if new and now.cell.toolchain.installs_cuda:
+def _install_packages(situation: Situation, needs: Sequence[Choices]) -> Iterator[Repair]:
+    """Install, in one repair, the distro's packages for the needs that the cell does not meet."""
+    edits: dict[str, Edit] = {}
+    for provider in situation.lookup(needs).values():
+        is_right_file = provider.in_usual_place or is_intended_file(provider)
+        if not is_right_file or not situation.survey.lacks(provider):
+            continue
+        if not situation.is_installed(provider):
+            comment = f"{provider.package}; {provider.dependency.name} was missing"
+            edits[provider.entry] = Edit(_PACKAGES_PATH, provider.entry, comment, adds=True)
+    if edits:
+        yield _repair(*edits.values())
+
+
+def _install_cuda_packages(situation: Situation, needs: Sequence[Choices]) -> Iterator[Repair]:
+    """Add to `cuda-packages`, in one repair, the parts of CUDA that are among the needs."""
+    missing = set()
+    for choices in needs:
+        for provision in choices:
+            package = cuda_package_of(provision)
+            if package and package not in situation.cell.settings.cuda_packages:
+                missing.add(package)
+    if missing and situation.cell.toolchain.installs_cuda:
         path = ("settings", "cuda-packages")
-        yield Repair(tuple(Edit(path, name, "it was missing", adds=True) for name in new))
+        edits = [Edit(path, package, "it was missing", adds=True) for package in sorted(missing)]
+        yield _repair(*edits)
 
 
-def _presets(now: Situation) -> Iterator[Repair]:
-    """Try CMake's presets where it does not configure, or has no tests, without one."""
-    has_one = any(word.startswith("--preset") for word in now.cell.settings.configure)
-    if not has_one and (now.step == "configure" or "found no tests" in now.line):
-        for name in now.survey.declared.presets[:_MOST_PROBES]:
-            why = f"without it: {now.line}"
-            yield Repair((Edit(_CONFIGURE, f"--preset={name}", why, adds=True),))
+def _mark_gpu_tests(situation: Situation, failure: Result) -> Iterator[Repair]:
+    """Mark the unit job as needing a GPU, if its tests failed for want of one.
+
+    Where only some of CTest's tests did, those move to a job of their own, so the rest still run.
+    """
+    if failure.job != "unit" or not _NEEDS_A_GPU.search(situation.log):
+        return
+    gpu_tests = [case.name for case in failure.cases if _NEEDS_A_GPU.search(case.message or "")]
+    can_split = situation.survey.system == "cmake" and 0 < len(gpu_tests) < len(failure.cases)
+    if not can_split:
+        edit = Edit(("jobs", "unit", "gpus"), "all", "the tests need a GPU")
+        yield Repair((edit,), is_certain=True)
+        return
+    ctest = 'ctest --output-on-failure --output-junit "$PIPELINES_JUNIT"'
+    alternatives = "|".join(re.escape(name) for name in gpu_tests)
+    pattern = shlex.quote(f"^({alternatives})$")
+    edits = (
+        Edit(("jobs", "gpu", "run"), f"{ctest} -R {pattern}", "these need a GPU"),
+        Edit(("jobs", "gpu", "gpus"), "all", "without one, the job is skipped"),
+        Edit(("jobs", "unit", "run"), f"{ctest} -E {pattern}", "the tests that need no GPU"),
+    )
+    yield Repair(edits, is_certain=True)
 
 
-def _hidden_headers(now: Situation) -> Iterator[Repair]:
-    """Name the folder of a header that is installed where no compiler looks, as mpi.h is."""
-    for each in now.lookup(missing_in(now.context)).values():
-        is_there = each.dependency.kind == "header" and {each.entry, each.package} & now.installed
-        flag = f"-idirafter/{each.path.removesuffix(each.dependency.name).rstrip('/')}"
-        if is_there and not each.in_usual_place and flag not in now.cell.settings.cflags:
-            why = f"{each.package} has {each.dependency.name} there"
-            yield Repair((Edit(("settings", "cflags"), flag, why, adds=True),))
+def _add_include_folder(situation: Situation) -> Iterator[Repair]:
+    """Add the folder of a header that is installed where no compiler looks, as mpi.h is."""
+    providers = situation.lookup(missing_in(situation.cause_context))
+    for provider in providers.values():
+        dependency = provider.dependency
+        is_installed_header = dependency.kind == "header" and situation.is_installed(provider)
+        if not is_installed_header or provider.in_usual_place:
+            continue
+        folder = provider.path.removesuffix(dependency.name).rstrip("/")
+        flag = f"-idirafter/{folder}"
+        if flag not in situation.cell.settings.cflags:
+            comment = f"{provider.package} has {dependency.name} there"
+            yield _repair(Edit(("settings", "cflags"), flag, comment, adds=True))
 
 
-def _optional(now: Situation) -> Iterator[Repair]:
-    """Try an optional dependency that the failure names: a test may take it for granted."""
-    words = set(re.findall(r"[a-z\d]{3,}", now.context.lower()))
-    for need in now.survey.declared.needs if now.step != "configure" else ():
-        if words & {stem(each.name.removesuffix(".h")) for each in need.choices}:
-            yield from _packages(now, [need.choices])
+def _install_optional_dependency(situation: Situation) -> Iterator[Repair]:
+    """Install an optional dependency that the failure names: a test may take it for granted."""
+    if situation.failed_step == "configure":
+        return
+    error_words = set(re.findall(r"[a-z\d]{3,}", situation.cause_context.lower()))
+    for need in situation.survey.declared.needs:
+        names = {library_stem(choice.name.removesuffix(".h")) for choice in need.choices}
+        if names & error_words:
+            yield from _install_packages(situation, [need.choices])
 
 
-def _probes(now: Situation) -> Iterator[Repair]:
-    """Try what configure last looked for, when its own error names nothing that we can read."""
-    if now.step == "configure":
-        words = set(re.findall(r"\w{3,}", now.context.lower()))
-        probes = probed_in_vain(now.log)
-        named = [each for each in probes if each[0].name.lower().removesuffix(".h") in words]
-        libraries = map(guesses, reversed(re.findall(r"\blib[a-z][\w+-]+", now.line)))
-        for choices in [*named, *libraries, *probes[:_MOST_PROBES]]:
-            yield from _packages(now, [choices])
+def _install_what_configure_probed(situation: Situation) -> Iterator[Repair]:
+    """Guess the missing package when configure's error is in no form that `missing_in` reads.
+
+    First come the failed probes that the error mentions, then any libfoo in the error's line, and
+    then the last probes that failed.
+    """
+    if situation.failed_step != "configure":
+        return
+    error_words = set(re.findall(r"\w{3,}", situation.cause_context.lower()))
+    failed_probes = probed_in_vain(situation.log)  # The last comes first.
+    candidates = []
+    for choices in failed_probes:
+        if choices[0].name.lower().removesuffix(".h") in error_words:
+            candidates.append(choices)
+    for library in reversed(re.findall(r"\blib[a-z][\w+-]+", situation.cause_line)):
+        candidates.append(guesses(library))
+    candidates += failed_probes[:_MOST_PROBES]
+    for choices in candidates:
+        yield from _install_packages(situation, [choices])
 
 
-def _git(now: Situation) -> Iterator[Repair]:
-    asked = re.search(r"not a git repo|\bgit\b.*not found", now.log)
-    if asked and now.project.commit and not now.project.config.project.git:
-        yield Repair((Edit(("project", "git"), True, "the build asks git"),))
+def _give_access_to_git(situation: Situation) -> Iterator[Repair]:
+    """Set `project.git`, if the log shows that the build missed git or the repository."""
+    project = situation.project
+    if _NEEDS_GIT.search(situation.log) and project.commit and not project.config.project.git:
+        yield _repair(Edit(("project", "git"), True, "the build asks git"))
 
 
-def _bootstrap(now: Situation) -> Iterator[Repair]:
-    if now.survey.system != "autotools" or now.step not in ("bootstrap", "configure"):
+def _change_bootstrap(situation: Situation) -> Iterator[Repair]:
+    """Get configure another way: from the project's script, from autoreconf, or as shipped."""
+    if situation.survey.system != "autotools":
+        return
+    if situation.failed_step not in ("bootstrap", "configure"):
         return
     path = ("settings", "steps", "bootstrap")
-    current = now.cell.settings.steps.bootstrap
-    if (script := now.survey.bootstrap) and current is None:
-        yield Repair((Edit(path, script, "autoreconf alone is not enough"),))
-    if script and current == script:
-        yield Repair((Edit(path, "autoreconf --force --install", "the script failed"),))
-    if (now.project.top_folder / "configure").exists():
-        yield Repair((Edit(path, "", "only the configure script that is there works"),))
+    current_command = situation.cell.settings.steps.bootstrap
+    script_command = situation.survey.bootstrap_command
+    if script_command and current_command is None:
+        yield _repair(Edit(path, script_command, "autoreconf alone is not enough"))
+    if script_command and current_command == script_command:
+        yield _repair(Edit(path, "autoreconf --force --install", "the script failed"))
+    if (situation.project.top_folder / "configure").exists():
+        yield _repair(Edit(path, "", "only the configure script that is there works"))
 
 
-def _root(now: Situation) -> Iterator[Repair]:
-    if now.failure and now.cell.settings.user not in (None, "root") and _NEEDS_ROOT.search(now.log):
-        why = "it installs outside its prefix" if now.step == "install" else "it needs root"
-        yield Repair((Edit(("jobs", now.failure.job, "user"), "root", why),))
-
-
-def _options(now: Situation) -> Iterator[Repair]:
-    """Leave out a part that cannot be built: one that the error suggests, or an extra it names."""
-    if now.step == "job":
+def _run_as_root(situation: Situation, failure: Result) -> Iterator[Repair]:
+    """Run the failed job as root, if its log shows that it lacked permission."""
+    is_root = situation.cell.settings.user in (None, "root")
+    if is_root or not _NEEDS_ROOT.search(situation.log):
         return
-    context = now.context.lower()
-    suggested = _SUGGESTED.findall(now.context)
-    for option in now.survey.declared.options:
-        extra = _EXTRAS.search(option.name)
-        if option.default and extra and extra[0].lower() in context:
-            suggested.append(option.off)
-    for flag in suggested:
-        if not (_TESTS_OR_CHECKS.search(flag) or flag in now.cell.settings.configure):
-            yield Repair((Edit(_CONFIGURE, flag, f"with it on: {now.line}", adds=True),))
+    comment = "it needs root"
+    if situation.failed_step == "install":
+        comment = "it installs outside its prefix"
+    yield _repair(Edit(("jobs", failure.job, "user"), "root", comment))
 
 
-def _compiler(now: Situation) -> Iterator[Repair]:
-    """Put an older gcc first, for code that the newest rejects. Its warnings stay errors."""
-    tools = now.cell.toolchain
-    axis = now.project.config.axes.get("compiler", {})
-    known = tools.distro and tools.distro.compilers.get("gcc")
-    is_plain = now.cell.value("compiler") == "gcc" and all(s == Settings() for s in axis.values())
-    if known and known.versions and is_plain and _NEWLY_AN_ERROR.search(now.context):
-        why = f"gcc {tools.compiler_version} is still red: {now.line}"
-        yield Repair((Edit(("axes", "compiler"), f"gcc-{known.versions[0]}", why, adds=True),))
-
-
-def _in_source(now: Situation) -> Iterator[Repair]:
-    can = now.survey.system in ("autotools", "cmake") and not now.project.config.project.in_source
-    if can and now.step not in ("bootstrap", "inspect") and not _NEEDS_ROOT.search(now.context):
-        yield Repair((Edit(("project", "in-source"), True, f"in another folder: {now.line}"),))
-
-
-def _system(now: Situation) -> Iterator[Repair]:
-    """Take another build system, unless that might only leave out a failing test or a warning."""
-    settings = now.cell.settings
-    # A header's #error objects to the flags, as CUDA 13's does to C++14.
-    is_the_systems = "found no tests" in now.line or "error: #error" in now.context
-    if now.step not in ("bootstrap", "configure") and not is_the_systems:
+def _use_preset(situation: Situation) -> Iterator[Repair]:
+    """Try CMake's presets, if without one the project does not configure or has no tests."""
+    if any(argument.startswith("--preset") for argument in situation.cell.settings.configure):
         return
+    if situation.failed_step == "configure" or "found no tests" in situation.cause_line:
+        comment = f"without it: {situation.cause_line}"
+        for preset in situation.survey.declared.presets[:_MOST_PRESETS]:
+            yield _repair(Edit(_CONFIGURE_PATH, f"--preset={preset}", comment, adds=True))
+
+
+def _disable_broken_part(situation: Situation) -> Iterator[Repair]:
+    """Turn off a part that cannot be built.
+
+    The error must suggest the argument, or mention an extra, such as docs, that has an option.
+    """
+    if situation.failed_step == "job":
+        return
+    arguments = _DISABLING_ARGUMENT.findall(situation.cause_context)
+    error_text = situation.cause_context.lower()
+    for option in situation.survey.declared.options:
+        extra = _EXTRA_PART.search(option.name)
+        if option.on_by_default and extra and extra[0].lower() in error_text:
+            arguments.append(option.off_argument)
+
+    comment = f"with it on: {situation.cause_line}"
+    for argument in arguments:
+        is_already_set = argument in situation.cell.settings.configure
+        if not is_already_set and not _TEST_OR_CHECK_OPTION.search(argument):
+            yield _repair(Edit(_CONFIGURE_PATH, argument, comment, adds=True))
+
+
+def _use_older_gcc(situation: Situation) -> Iterator[Repair]:
+    """Put an older gcc first on the compiler axis, for code that the newest rejects.
+
+    The newest stays on the axis, and its warnings stay errors.
+    """
+    toolchain = situation.cell.toolchain
+    if not toolchain.distro or situation.cell.value("compiler") != "gcc":
+        return
+    compiler_axis = situation.project.config.axes.get("compiler", {})
+    if any(settings != Settings() for settings in compiler_axis.values()):
+        return  # The axis is then a map with settings, and no list to add to.
+    gcc = toolchain.distro.compilers.get("gcc")
+    if gcc and gcc.versions and _ERROR_OF_NEWER_GCC.search(situation.cause_context):
+        comment = f"gcc {toolchain.compiler_version} is still red: {situation.cause_line}"
+        yield _repair(Edit(("axes", "compiler"), f"gcc-{gcc.versions[0]}", comment, adds=True))
+
+
+def _build_in_source(situation: Situation) -> Iterator[Repair]:
+    """Build in the source folder, for a project whose paths break in a separate build folder."""
+    if situation.survey.system not in ("autotools", "cmake"):
+        return
+    if situation.project.config.project.in_source:
+        return
+    if situation.failed_step in ("bootstrap", "inspect"):
+        return
+    if not _NEEDS_ROOT.search(situation.cause_context):
+        comment = f"in another folder: {situation.cause_line}"
+        yield _repair(Edit(("project", "in-source"), True, comment))
+
+
+def _switch_build_system(situation: Situation) -> Iterator[Repair]:
+    """Try another of the project's build systems, if the failure lies with the one in use.
+
+    After any other failure, a switch might only leave out a failing test or a warning.
+    """
+    is_fault_of_system = (
+        situation.failed_step in ("bootstrap", "configure")
+        or "found no tests" in situation.cause_line
+        # A header's #error objects to the flags, as CUDA 13's does to C++14.
+        or "error: #error" in situation.cause_context
+    )
+    if not is_fault_of_system:
+        return
+    settings = situation.cell.settings
     if settings.configure or settings.steps.bootstrap is not None:
-        return  # these are written for the one in use
-    for name in now.survey.other_systems:
-        other = survey(now.project.source, name, now.survey.subfolder)
-        if other.declared.has_tests or not now.survey.declared.has_tests:
-            why = f"with {now.survey.system}: {now.line}"
-            yield Repair((Edit(("project", "system"), name, why), *_declared(now, other)))
+        return  # These settings are written for the system in use.
+    current = situation.survey
+    comment = f"with {current.system}: {situation.cause_line}"
+    for system in current.other_systems:
+        other = survey(situation.project.source, system, current.subfolder)
+        would_lose_tests = current.declared.has_tests and not other.declared.has_tests
+        if not would_lose_tests:
+            switch = Edit(("project", "system"), system, comment)
+            yield _repair(switch, *_declared_edits(situation, other))

@@ -1,8 +1,8 @@
-"""The files that `init` writes."""
+"""The text of the files that `init` writes: matrix.yaml, tasks.py and noxfile.py."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from pipelines.adoption.packages import Package
 from pipelines.adoption.survey import Survey
@@ -12,106 +12,159 @@ from pipelines.support.text import printable
 TASKS = "from pipelines.tasks import namespace  # noqa: F401\n"
 NOXFILE = "from pipelines.nox import register_sessions\n\nregister_sessions()\n"
 
+# Text that YAML reads without quotes, such as "pkgconfig(zlib)" or "-DTESTS=ON".
+_PLAIN_SCALAR = re.compile(r"[\w./()=+-]+")
+
 
 def first_matrix(survey: Survey, packages: Sequence[Package] = ()) -> str:
-    blocks = [
-        _project(survey),
-        _settings(survey, packages),
-        _axes(survey),
-        _overrides(survey),
-        _jobs(survey),
-        _shipping(survey),
+    """Return a project's first matrix.yaml, with comments that explain each choice."""
+    sections = [
+        _header_section(),
+        _project_section(survey),
+        _settings_section(survey, packages),
+        _axes_section(survey),
+        _overrides_section(survey),
+        _jobs_section(survey),
+        _paths_ignore_section(),
+        _github_section(survey),
+        _release_section(survey),
     ]
-    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks))) + "\n"
+    texts = ["\n".join(lines) for lines in sections]
+    return "\n\n".join(text for text in texts if text) + "\n"
 
 
-def _text(text: str) -> str:
-    return text if re.fullmatch(r"[\w./()=+-]+", text) else json.dumps(text)
+def _scalar(text: str) -> str:
+    """Return text as a YAML scalar, in quotes if it needs them."""
+    if _PLAIN_SCALAR.fullmatch(text):
+        return text
+    return json.dumps(text)
 
 
-def _listed(key: str, items: Iterable[tuple[str, str]]) -> list[str]:
-    lines = [f"    - {_text(item)}  # {printable(why)}" for item, why in items]
-    return [f"  {key}:", *lines] if lines else []
+def _list_setting(key: str, items: Sequence[str]) -> Iterator[str]:
+    """Yield a setting's key and the lines of its list, or nothing if the list is empty."""
+    if items:
+        yield f"  {key}:"
+        yield from items
 
 
-def _project(survey: Survey) -> Iterator[str]:
+def _list_item(value: str, comment: str) -> str:
+    return f"    - {_scalar(value)}  # {printable(comment)}"
+
+
+def _header_section() -> Iterator[str]:
     yield "# `pipelines matrix` lists the cells, and `pipelines ci --matrix` runs them all."
-    yield "version: 1\n"
+    yield "version: 1"
+
+
+def _project_section(survey: Survey) -> Iterator[str]:
     yield "project:"
     yield f"  system: {survey.system}"
     if survey.subfolder:
-        yield f"  subfolder: {_text(survey.subfolder)}"
-    if survey.has_own_configure:
+        yield f"  subfolder: {_scalar(survey.subfolder)}"
+    if survey.has_handwritten_configure:
         yield "  in-source: true  # its configure script is written by hand"
     if survey.asks_git:
         yield "  git: true  # the build asks git for its version"
 
 
-def _settings(survey: Survey, packages: Sequence[Package]) -> Iterator[str]:
+def _settings_section(survey: Survey, packages: Sequence[Package]) -> Iterator[str]:
     yield "settings:  # for every cell"
     yield "  user: builder  # as root, tests of permissions would not work"
-    yield from _listed("packages", ((each.entry, each.why) for each in packages))
-    options = [(option, "the tests are behind it") for option in survey.test_options]
-    options += [(option, "docs need more packages") for option in survey.docs_options]
-    yield from _listed("configure", options)
-    bootstrap = survey.bootstrap if survey.bootstrap_does_more else None
-    configure = './configure --prefix="$INSTALL_DIR" "$@"' if survey.has_own_configure else None
-    steps = {"bootstrap": bootstrap, "configure": configure, "test": survey.declared.test_command}
-    if lines := [f"    {name}: {_text(command)}" for name, command in steps.items() if command]:
-        yield from ["  steps:", *lines]
+
+    package_items = [_list_item(package.entry, package.comment) for package in packages]
+    yield from _list_setting("packages", package_items)
+
+    test_items = [_list_item(option, "the tests are behind it") for option in survey.test_options]
+    docs_items = [_list_item(option, "docs need more packages") for option in survey.docs_options]
+    yield from _list_setting("configure", test_items + docs_items)
+
+    yield from _steps_setting(survey)
+    yield from _cuda_settings(survey)
+
+
+def _steps_setting(survey: Survey) -> Iterator[str]:
+    """Yield `steps`, for the steps where the build system's usual command would not do."""
+    commands = {}
+    if survey.bootstrap_command and survey.prefers_bootstrap_script:
+        commands["bootstrap"] = survey.bootstrap_command
+    if survey.has_handwritten_configure:
+        commands["configure"] = './configure --prefix="$INSTALL_DIR" "$@"'
+    if survey.declared.test_command:
+        commands["test"] = survey.declared.test_command
+    if commands:
+        yield "  steps:"
+        for step, command in commands.items():
+            yield f"    {step}: {_scalar(command)}"
+
+
+def _cuda_settings(survey: Survey) -> Iterator[str]:
     if "CUDA" in survey.languages:
         yield "  nvcc: true"
         yield "  cuda-architectures: [80, 90]  # these replace the build's own GPUs"
-    yield from _listed(
-        "cuda-packages", ((name, "the sources use it") for name in survey.cuda_packages)
-    )
-    if survey.uses_cuda and not survey.cuda_option:
-        yield '  cflags: ["-I{{ cuda_home }}/include"]\n  ldflags: ["-L{{ cuda_home }}/lib64"]'
+    items = [_list_item(name, "the sources use it") for name in survey.cuda_packages]
+    yield from _list_setting("cuda-packages", items)
+    if survey.uses_cuda and not survey.has_cuda_option:
+        yield '  cflags: ["-I{{ cuda_home }}/include"]'
+        yield '  ldflags: ["-L{{ cuda_home }}/lib64"]'
 
 
-def _axes(survey: Survey) -> Iterator[str]:
+def _axes_section(survey: Survey) -> Iterator[str]:
     yield "axes:  # a cell is one value from each"
     yield "  compiler: [gcc, clang-18]"
     if "CUDA" in survey.languages:
         yield "  cuda: [13.0, 12.9]"
         yield "  distro: [debian-13, debian-12]  # the nvcc of CUDA 12 needs the older one"
         return
-    if survey.uses_cuda:
-        hint = "  # add none if it builds without CUDA too" if survey.cuda_option else ""
-        yield f"  cuda: [13.0]{hint}"
+    if survey.uses_cuda and survey.has_cuda_option:
+        yield "  cuda: [13.0]  # add none if it builds without CUDA too"
+    elif survey.uses_cuda:
+        yield "  cuda: [13.0]"
     yield "  # distro: [debian-13, ubuntu-24.04]"
     if survey.languages == ["C"]:
         yield "  # language: [c, c++]  # c++ compiles the C sources as C++"
 
 
-def _overrides(survey: Survey) -> Iterator[str]:
-    if survey.uses_cuda and survey.cuda_option:
-        yield 'overrides:\n  - when: {cuda: "!none"}'
+def _overrides_section(survey: Survey) -> Iterator[str]:
+    if survey.uses_cuda and survey.has_cuda_option:
+        yield "overrides:"
+        yield '  - when: {cuda: "!none"}'
         yield '    configure: ["--with-cuda={{ cuda_home }}"]'
 
 
-def _jobs(survey: Survey) -> Iterator[str]:
+def _jobs_section(survey: Survey) -> Iterator[str]:
     if survey.declared.has_tests:
         yield "jobs:  # build is always there"
         yield "  unit:  # the build system's own tests"
 
 
-def _shipping(survey: Survey) -> Iterator[str]:
+def _paths_ignore_section() -> Iterator[str]:
     yield 'paths-ignore: ["**.md"]  # a change to only these runs nothing'
-    branch = json.dumps(escape(survey.branch or "main"))
-    yield f"\ngithub:\n  branches: [{branch}]"
+
+
+def _github_section(survey: Survey) -> Iterator[str]:
+    yield "github:"
+    yield _branches_line(survey)
     yield "  # The toolkit, unless pip installed it from git: its URL, or the path of its wheel."
     yield '  # install: "git+URL@COMMIT"'
-    if not (survey.version_file or survey.tag_forms):
-        yield "\n# No version was found in a file or a tag. This key turns releases on:"
+
+
+def _release_section(survey: Survey) -> Iterator[str]:
+    if not survey.version_file and not survey.tag_templates:
+        yield "# No version was found in a file or a tag. This key turns releases on:"
         yield "# release:"
         return
-    yield "\nrelease:"
+    yield "release:"
     if survey.version_file:
-        yield f"  version-file: {_text(survey.version_file)}"
-    if survey.tag_forms:
-        yield f"  tag: {json.dumps(survey.tag_forms)}"
-    if survey.has_own_subjects:
+        yield f"  version-file: {_scalar(survey.version_file)}"
+    if survey.tag_templates:
+        yield f"  tag: {json.dumps(survey.tag_templates)}"
+    if survey.has_unprefixed_commits:
         yield "  subjects: any  # commits need no prefix such as fix: or feat:"
-    if survey.branch not in (None, "main", "master"):
-        yield f"  branches: [{branch}]"
+    if survey.default_branch not in (None, "main", "master"):
+        yield _branches_line(survey)
+
+
+def _branches_line(survey: Survey) -> str:
+    """Return a `branches` key whose one pattern matches only the default branch."""
+    pattern = escape(survey.default_branch or "main")
+    return f"  branches: [{json.dumps(pattern)}]"

@@ -1,207 +1,363 @@
-"""What a project's files say about how it is built, tested and released."""
+"""Works out from a project's files and git history how it is built, tested and released."""
 
-import contextlib
 import posixpath
 import re
+import stat
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipelines.adoption.readers import READERS
-from pipelines.adoption.readers.base import ASIDE, Declarations, Need, Sources, stem
-from pipelines.adoption.readers.code import generators, included_headers
+from pipelines.adoption.readers.base import (
+    SELDOM_BUILT_FOLDER,
+    Declarations,
+    Need,
+    ProjectFiles,
+    library_stem,
+)
+from pipelines.adoption.readers.code import code_generators, included_headers
 from pipelines.errors import InputError
 from pipelines.git import Commit, Repository
 from pipelines.images.file_index import Provider
 from pipelines.matrix.cuda_parts import cuda_package_of
-from pipelines.matrix.provisions import Provision, each_of
+from pipelines.matrix.provisions import each_of
 from pipelines.release.commits import classify, prefix_table
 from pipelines.release.version_file import VersionFile
 from pipelines.runner.systems import SYSTEMS, detect_system
+from pipelines.support.debug import ignoring
 
-_BUILD_FILES = (
+# A file of any build system, such as "src/Makefile.am" or "cmake/FindFoo.cmake".
+_BUILD_FILE = (
     r"(^|/)(configure\.(ac|in)|(GNU)?[Mm]akefile(\.am)?|CMakeLists\.txt|meson\.build)$"
     r"|\.(m4|mk|cmake)$"
 )
-_LANGUAGES = {"C": r"\.c$", "C++": r"\.(cc|cpp|cxx)$", "CUDA": r"\.cu$"}
-_ASKS_GIT = r"git\W+(describe|rev-parse)|GIT_EXECUTABLE\W+describe|get_version\.sh|git-version-gen"
-_DOCS = re.compile(r"(enable[_-])?(docs?|documentation|gtk.doc|man(.?pages)?)")
+_SOURCE_OF_LANGUAGE = {"C": r"\.c$", "C++": r"\.(cc|cpp|cxx)$", "CUDA": r"\.cu$"}
+# A build that gets its version from git, by "git describe" or by a well-known script.
+_ASKS_GIT = re.compile(
+    r"git\W+(describe|rev-parse)|GIT_EXECUTABLE\W+describe|get_version\.sh|git-version-gen"
+)
+# An option that builds documentation, such as "docs", "gtk_doc" or "enable-manpages".
+_DOCS_OPTION_NAME = re.compile(r"(enable[_-])?(docs?|documentation|gtk.doc|man(.?pages)?)")
+# A library that the build links: " -lcublas" or "CUDA::cublas".
+_LINKED_LIBRARY = re.compile(r"(?:\s-l|\bCUDA::)([\w-]+)")
+# Autoconf's declaration of --with-cuda: "AC_ARG_WITH([cuda]".
+_WITH_CUDA_OPTION = re.compile(r"ARG_WITH\(\s*\[?cuda\b")
+# The tag of a version, such as "v1.9.0" or "v1.9.0-aws".
+_VERSION_TAG = re.compile(
+    r"(?P<prefix>[A-Za-z_-]*)(?P<version>\d+(?:\.\d+)+)(?P<suffix>-[a-z]{3,})?"
+)
+
+# In a bootstrap script: a comment, or an echo that writes no file.
+_COMMENT_OR_MESSAGE = re.compile(r"(?m)^\s*(#|echo\b[^>\n]*$).*")
+_MAKES_FILES = re.compile(r"\b(touch|cp|ln|sed|gtkdocize|intltoolize|gnulib-tool)\b")
+_DOWNLOADS = re.compile(r"(?i)\b(git|wget|curl)\b")
+_RUNS_CONFIGURE = re.compile(r"/configure\b(?!\.)")
+
 _VERSION_FILES = ("VERSION", "version.txt", "VERSION.txt")
 _BOOTSTRAP_SCRIPTS = ("autogen.sh", "bootstrap", "bootstrap.sh", "buildconf")
-_TAG = re.compile(r"([A-Za-z_-]*)(\d+(?:\.\d+)+)(-[a-z]{3,})?")
+# What `cuda_package_of` returns for the parts that every CUDA cell has.
+_CUDA_CORE = ""
+# Any other package is large, so an optional one is added only once a build has failed without it.
+_SMALL_CUDA_PACKAGES = (_CUDA_CORE, "nccl", "nvml", "nvtx")
+# A project does not use prefixes such as "fix:" if, of enough commits, too few have one.
+_ENOUGH_COMMITS = 10
+_LEAST_PREFIXED_SHARE = 0.8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Survey:
-    """What `init` has learnt from a project's files."""
+    """All that `init` has learnt about a project without building it."""
 
-    sources: Sources
+    files: ProjectFiles
     system: str
     other_systems: list[str]
+    """The other build systems that the project has files for."""
     subfolder: str
+    """The folder of the top build file, or "" for the project's root."""
     languages: list[str]
     declared: Declarations
     needs: list[Need]
+    """What the build and its tests cannot do without, apart from `headers`."""
     headers: list[Need]
+    """The headers from outside the project that the code includes."""
     uses_cuda: bool
     cuda_packages: list[str]
-    cuda_option: bool
-    has_own_configure: bool
-    """Whether it has a configure script that no autoconf made, and no other build file."""
-    bootstrap: str | None
-    """The project's own script for it, as a command."""
-    bootstrap_does_more: bool
+    has_cuda_option: bool
+    """Whether configure takes --with-cuda."""
+    has_handwritten_configure: bool
+    """Whether the project has a configure script and no file of a known build system."""
+    bootstrap_command: str | None
+    """The command that runs the project's autogen.sh or the like."""
+    prefers_bootstrap_script: bool
+    """Whether that script should run in place of autoreconf from the start."""
     asks_git: bool
+    """Whether the build gets its version from git."""
     version_file: str | None
-    tag_forms: list[str]
-    has_own_subjects: bool
-    """Whether its commits mostly lack the prefixes that `commits` knows."""
-    branch: str | None
+    tag_templates: list[str]
+    """The forms of the release tags, such as "v{{ version }}"."""
+    has_unprefixed_commits: bool
+    """Whether too many commit subjects lack a prefix, such as "fix:", that `commits` knows."""
+    default_branch: str | None
 
     def lacks(self, provider: Provider) -> bool:
-        """Say whether a package is worth adding. The distro's copy of the project never is."""
-        wanted = provider.dependency
-        sources = self.sources
-        is_own = {
-            "header": sources.has_header(wanted.name),
-            "pkgconfig": bool(sources.matching(rf"(^|/){re.escape(wanted.name)}\.pc\b")),
-        }.get(wanted.kind)
-        is_namesake = stem(provider.package) == stem(sources.folder.name)
-        return not (provider.always_installed or is_own or is_namesake)
+        """Return whether a package is worth adding.
+
+        It is not if every cell has it, or if it is the distro's copy of the project itself.
+        """
+        if provider.always_installed:
+            return False
+        if library_stem(provider.package) == library_stem(self.files.folder.name):
+            return False
+        dependency = provider.dependency
+        if dependency.kind == "header":
+            return not self.files.has_header(dependency.name)
+        if dependency.kind == "pkgconfig":
+            return not self.files.matching(rf"(^|/){re.escape(dependency.name)}\.pc\b")
+        return True
 
     @property
     def test_options(self) -> list[str]:
-        return [each.on for each in self.declared.options if each.turns_tests_on]
+        """The configure arguments that turn the tests on."""
+        return [option.on_argument for option in self.declared.options if option.turns_tests_on]
 
     @property
     def docs_options(self) -> list[str]:
-        options = self.declared.options if self.system == "meson" else []
-        return [each.off for each in options if each.default and _DOCS.fullmatch(each.name)]
+        """The configure arguments that turn a Meson project's documentation off."""
+        if self.system != "meson":
+            return []
+        arguments = []
+        for option in self.declared.options:
+            if option.on_by_default and _DOCS_OPTION_NAME.fullmatch(option.name):
+                arguments.append(option.off_argument)
+        return arguments
 
 
 def survey(folder: Path, system: str | None = None, subfolder: str | None = None) -> Survey:
-    """Read a project. Of several build systems, the first that has tests is taken."""
-    sources = Sources(folder)
-    top = _top_folder(sources) if subfolder is None else subfolder
-    present = [
-        name
-        for name, each in SYSTEMS.items()
-        if any((folder / top / marker).is_file() for marker in each.markers)
-    ]
-    has_own_configure = not present and (folder / top / "configure").is_file()
-    present = present or [
-        system or ("autotools" if has_own_configure else detect_system(folder).name)
-    ]
-    readings = {name: READERS[name](sources, top) for name in [*present, *filter(None, [system])]}
-    system = system or min(present, key=lambda name: name == "make" or not readings[name].has_tests)
-    headers = included_headers(sources)
-    build = sources.text_of(sources.matching(_BUILD_FILES))
-    languages = [
-        name
-        for name, suffix in _LANGUAGES.items()
-        if any(not ASIDE.search(file) for file in sources.matching(suffix))
-    ]
-    linked = each_of("library", re.findall(r"(?:\s-l|\bCUDA::)([\w-]+)", build))
-    wanted = [*(need.choices[0] for need in headers if need.required), *linked]
-    if "CUDA" in languages:  # its headers are often in quotes, or behind an #if
-        wanted += [need.choices[0] for need in headers if not _is_large(need.choices[0])]
-    of_cuda = {name for name in map(cuda_package_of, wanted) if name is not None}
-    may_use_cuda = any(cuda_package_of(need.choices[0]) == "" for need in headers)
-    scripts = [name for name in _BOOTSTRAP_SCRIPTS if sources.text(posixpath.join(top, name))]
-    script = posixpath.join(top, scripts[0]) if scripts and system == "autotools" else None
+    """Read the project in a folder. The build system and its subfolder are guessed if not given."""
+    files = ProjectFiles(folder)
+    if subfolder is None:
+        subfolder = _top_build_folder(files)
+
+    systems = _systems_in(folder / subfolder)
+    has_handwritten_configure = not systems and (folder / subfolder / "configure").is_file()
+    if not systems:
+        if system:
+            systems = [system]
+        elif has_handwritten_configure:
+            systems = ["autotools"]
+        else:
+            systems = [detect_system(folder).name]
+    declarations = {name: READERS[name](files, subfolder) for name in systems}
+    if not system:
+        system = _preferred_system(declarations)
+    elif system not in declarations:
+        declarations[system] = READERS[system](files, subfolder)
+    declared = declarations[system]
+
+    headers = included_headers(files)
+    build_text = files.joined_text(files.matching(_BUILD_FILE))
+    languages = _languages(files)
+    cuda_parts = _cuda_parts(headers, build_text, has_cuda_sources="CUDA" in languages)
+
+    bootstrap_command = None
+    prefers_bootstrap_script = False
+    script = _bootstrap_script(files, subfolder)
+    if script and system == "autotools":
+        bootstrap_command = _bootstrap_command(files, script)
+        prefers_bootstrap_script = _is_better_than_autoreconf(files.text(script))
+
+    asks_git = False
+    has_unprefixed_commits = False
     repository = Repository.around(folder)
-    has_commit = bool(repository and repository.commit())
-    candidates = [*_VERSION_FILES, *SYSTEMS[system].markers]
+    if repository and repository.commit():
+        asks_git = bool(_ASKS_GIT.search(build_text))
+        has_unprefixed_commits = _has_unprefixed_commits(repository)
+
     return Survey(
-        sources=sources,
+        files=files,
         system=system,
-        other_systems=[name for name in present if name != system],
-        subfolder=top,
+        other_systems=[name for name in systems if name != system],
+        subfolder=subfolder,
         languages=languages,
-        declared=readings[system],
-        needs=[*readings[system].wanted(), *generators(sources)],
-        headers=[_unless_optional(need, build) for need in headers],
-        uses_cuda="CUDA" in languages or may_use_cuda or bool(of_cuda),
-        cuda_packages=sorted(filter(None, of_cuda)),
-        has_own_configure=has_own_configure,
-        cuda_option=system == "autotools" and bool(re.search(r"ARG_WITH\(\s*\[?cuda\b", build)),
-        bootstrap=script and _bootstrap_command(sources, script),
-        bootstrap_does_more=bool(script) and _does_more(sources.text(str(script))),
-        asks_git=has_commit and bool(re.search(_ASKS_GIT, build)),
-        version_file=_version_file(sources, [posixpath.join(top, name) for name in candidates]),
-        has_own_subjects=_has_own_subjects(repository) if repository and has_commit else False,
-        tag_forms=_tag_forms(repository) if repository else [],
-        branch=_default_branch(repository) if repository else None,
+        declared=declared,
+        needs=[*declared.essential_needs(), *code_generators(files)],
+        headers=[_optional_if_configurable(header, build_text) for header in headers],
+        uses_cuda="CUDA" in languages or bool(cuda_parts),
+        cuda_packages=sorted(cuda_parts - {_CUDA_CORE}),
+        has_cuda_option=system == "autotools" and bool(_WITH_CUDA_OPTION.search(build_text)),
+        has_handwritten_configure=has_handwritten_configure,
+        bootstrap_command=bootstrap_command,
+        prefers_bootstrap_script=prefers_bootstrap_script,
+        asks_git=asks_git,
+        version_file=_version_file(files, subfolder, system),
+        tag_templates=_tag_templates(repository) if repository else [],
+        has_unprefixed_commits=has_unprefixed_commits,
+        default_branch=_default_branch(repository) if repository else None,
     )
 
 
-def _is_large(header: Provision) -> bool:
-    """Such a library is taken only once the build has failed without it."""
-    return cuda_package_of(header) not in ("", "nccl", "nvml", "nvtx")
+def _top_build_folder(files: ProjectFiles) -> str:
+    """Return the shallowest folder with a build file, and of several the one with most files.
+
+    A folder of tests comes after all others.
+    """
+    markers = {"configure"}
+    for system in SYSTEMS.values():
+        markers.update(system.markers)
+    folders = set()
+    for path in files.paths:
+        if posixpath.basename(path) in markers and not SELDOM_BUILT_FOLDER.search(path):
+            folders.add(posixpath.dirname(path))
+    if not folders or "" in folders:
+        return ""
+
+    def rank(folder: str) -> tuple[bool, int, int]:
+        is_for_tests = "test" in folder
+        depth = folder.count("/")
+        file_count = sum(path.startswith(f"{folder}/") for path in files.paths)
+        return is_for_tests, depth, -file_count
+
+    return min(sorted(folders), key=rank)
 
 
-def _top_folder(sources: Sources) -> str:
-    """Find the shallowest folder with a build file. Of several, that with the most in it."""
-    markers = {"configure", *(marker for system in SYSTEMS.values() for marker in system.markers)}
-    files = (name for name in sources.names if posixpath.basename(name) in markers)
-    folders = {posixpath.dirname(name) for name in files if not ASIDE.search(name)}
-
-    def rank(folder: str) -> tuple[bool, bool, int, int]:
-        size = sum(name.startswith(f"{folder}/") for name in sources.names)
-        return bool(folder), "test" in folder, folder.count("/"), -size
-
-    return min(sorted(folders), key=rank, default="")
+def _systems_in(folder: Path) -> list[str]:
+    """List the build systems that have a top build file in a folder."""
+    names = []
+    for name, system in SYSTEMS.items():
+        if any((folder / marker).is_file() for marker in system.markers):
+            names.append(name)
+    return names
 
 
-def _unless_optional(header: Need, build: str) -> Need:
-    """A header that the build probes for, or has a switch for, may be for a part that is off."""
+def _preferred_system(declarations: dict[str, Declarations]) -> str:
+    """Return the first build system other than Make that has tests, or else the first of all."""
+    for name, declared in declarations.items():
+        if declared.has_tests and name != "make":
+            return name
+    return next(iter(declarations))
+
+
+def _languages(files: ProjectFiles) -> list[str]:
+    """List the languages of the sources, leaving out folders such as examples/."""
+    languages = []
+    for language, pattern in _SOURCE_OF_LANGUAGE.items():
+        if any(not SELDOM_BUILT_FOLDER.search(path) for path in files.matching(pattern)):
+            languages.append(language)
+    return languages
+
+
+def _cuda_parts(headers: list[Need], build_text: str, *, has_cuda_sources: bool) -> set[str]:
+    """Return the parts of CUDA that the project uses: entries of `cuda-packages`, or the core."""
+    parts = set()
+    for header in headers:
+        part = cuda_package_of(header.choices[0])
+        if part is None:
+            continue
+        # CUDA code often includes its headers in quotes or behind an #if, so they look optional.
+        is_cheap_guess = has_cuda_sources and part in _SMALL_CUDA_PACKAGES
+        if header.required or part == _CUDA_CORE or is_cheap_guess:
+            parts.add(part)
+    for library in each_of("library", _LINKED_LIBRARY.findall(build_text)):
+        part = cuda_package_of(library)
+        if part is not None:
+            parts.add(part)
+    return parts
+
+
+def _optional_if_configurable(header: Need, build_text: str) -> Need:
+    """Mark a header as optional if the build probes for it, or seems to have an option for it.
+
+    For <hip/hip.h> in net_rocm.c, such an option is --with-hip or ENABLE_ROCM.
+    """
     name = header.choices[0].name
-    words = [re.split(r"[/.]", name)[0], re.split(r"[/_.-]", header.file)[-2]]
-    switch = rf"(?i)(with|enable|use|have|option)[\W_]+(lib)?({'|'.join(map(re.escape, words))})\b"
-    return header._replace(required=False) if name in build or re.search(switch, build) else header
+    first_word_of_header = re.split(r"[/.]", name)[0]
+    *_, last_word_of_file, _suffix = re.split(r"[/_.-]", header.file)
+    feature = f"{re.escape(first_word_of_header)}|{re.escape(last_word_of_file)}"
+    option_pattern = rf"(?i)(with|enable|use|have|option)[\W_]+(lib)?({feature})\b"
+    if name in build_text or re.search(option_pattern, build_text):
+        return header._replace(required=False)
+    return header
 
 
-def _bootstrap_command(sources: Sources, script: str) -> str:
-    folder, name = posixpath.split(script)
-    runs_itself = (sources.folder / script).stat().st_mode & 0o100
-    return (
-        f"cd {folder} && " if folder else ""
-    ) + f"NOCONFIGURE=1 {'./' if runs_itself else 'sh '}{name}"
-
-
-def _does_more(script: str) -> bool:
-    """Say whether a script makes files that autoreconf would not, and stops before configure."""
-    code = re.sub(r"(?m)^\s*(#|echo\b[^>\n]*$).*", "", script)
-    configures = re.search(r"/configure\b(?!\.)", code) and "NOCONFIGURE" not in code
-    makes_files = re.search(r"\b(touch|cp|ln|sed|gtkdocize|intltoolize|gnulib-tool)\b", code)
-    return bool(makes_files and not configures and not re.search(r"(?i)\b(git|wget|curl)\b", code))
-
-
-def _default_branch(repository: Repository) -> str | None:
-    if remote := repository.ask("symbolic-ref", "-q", "refs/remotes/origin/HEAD"):
-        return remote.removeprefix("refs/remotes/origin/")
-    usual = (name for name in ("main", "master") if repository.commit(f"refs/heads/{name}"))
-    return next(usual, None) or repository.branch()
-
-
-def _version_file(sources: Sources, candidates: list[str]) -> str | None:
-    for name in (name for name in candidates if name in sources.names):
-        with contextlib.suppress(InputError, OSError):
-            if VersionFile(name, (sources.folder / name).read_bytes()).read():
-                return name
+def _bootstrap_script(files: ProjectFiles, top_folder: str) -> str | None:
+    """Return the path of the project's autogen.sh or the like, if it has one that is not empty."""
+    for name in _BOOTSTRAP_SCRIPTS:
+        path = posixpath.join(top_folder, name)
+        if files.text(path):
+            return path
     return None
 
 
-def _tag_forms(repository: Repository) -> list[str]:
-    """List the form of the highest version's tag, then any other that was used more than once."""
-    tags = filter(None, map(_TAG.fullmatch, repository.tags()))
-    ordered = sorted(tags, key=lambda tag: [-int(number) for number in tag[2].split(".")])
-    forms = Counter(f"{tag[1]}{{{{ version }}}}{tag[3] or ''}" for tag in ordered)
-    return [form for index, (form, uses) in enumerate(forms.items()) if uses > 1 or not index]
+def _bootstrap_command(files: ProjectFiles, script: str) -> str:
+    """Return the command that runs a bootstrap script in its folder, and asks for no configure."""
+    folder, name = posixpath.split(script)
+    is_executable = (files.folder / script).stat().st_mode & stat.S_IXUSR
+    invocation = f"./{name}" if is_executable else f"sh {name}"
+    if folder:
+        return f"cd {folder} && NOCONFIGURE=1 {invocation}"
+    return f"NOCONFIGURE=1 {invocation}"
 
 
-def _has_own_subjects(repository: Repository) -> bool:
+def _is_better_than_autoreconf(script_text: str) -> bool:
+    """Return whether a bootstrap script makes files that autoreconf would not, and is safe to run.
+
+    It is not safe if it may download something, or always goes on to run configure.
+    """
+    code = _COMMENT_OR_MESSAGE.sub("", script_text)
+    always_configures = _RUNS_CONFIGURE.search(code) and "NOCONFIGURE" not in code
+    if always_configures or _DOWNLOADS.search(code):
+        return False
+    return bool(_MAKES_FILES.search(code))
+
+
+def _default_branch(repository: Repository) -> str | None:
+    """Return origin's default branch, or else main or master, or else the current branch."""
+    origin_head = repository.ask("symbolic-ref", "-q", "refs/remotes/origin/HEAD")
+    if origin_head:
+        return origin_head.removeprefix("refs/remotes/origin/")
+    for name in ("main", "master"):
+        if repository.commit(f"refs/heads/{name}"):
+            return name
+    return repository.branch()
+
+
+def _version_file(files: ProjectFiles, top_folder: str, system: str) -> str | None:
+    """Return the file that states the project's version: VERSION or the like, or a build file."""
+    for name in (*_VERSION_FILES, *SYSTEMS[system].markers):
+        path = posixpath.join(top_folder, name)
+        if path not in files.paths:
+            continue
+        with ignoring(InputError, OSError, doing=f"looking for a version in {path}"):
+            if VersionFile(path, (files.folder / path).read_bytes()).read():
+                return path
+    return None
+
+
+def _tag_templates(repository: Repository) -> list[str]:
+    """List the template of the highest version's tag, then any other used more than once."""
+    version_tags = []
+    for name in repository.tags():
+        match = _VERSION_TAG.fullmatch(name)
+        if match:
+            version_tags.append(match)
+    version_tags.sort(key=lambda tag: [-int(number) for number in tag["version"].split(".")])
+
+    uses: Counter[str] = Counter()
+    for tag in version_tags:
+        template = tag["prefix"] + "{{ version }}" + (tag["suffix"] or "")
+        uses[template] += 1
+    if not uses:
+        return []
+    highest, *others = uses
+    repeated = [template for template in others if uses[template] > 1]
+    return [highest, *repeated]
+
+
+def _has_unprefixed_commits(repository: Repository) -> bool:
+    """Return whether too many of the latest commits lack a prefix such as "fix:"."""
     subjects = repository.run("log", "-100", "--no-merges", "--format=%s").splitlines()
     changes = classify(map(Commit, subjects), prefix_table({}))
-    known = sum(change.entries[0].has_known_prefix for change in changes)
-    return len(changes) >= 10 and known < 0.8 * len(changes)
+    if len(changes) < _ENOUGH_COMMITS:
+        return False
+    prefixed = sum(change.entries[0].has_known_prefix for change in changes)
+    return prefixed < _LEAST_PREFIXED_SHARE * len(changes)

@@ -1,14 +1,17 @@
-"""What each build system's files declare. `init --try` puts these guesses to the test."""
+"""Readers that find a project's dependencies, options and tests in its build files.
+
+A reader matches patterns and runs nothing, so its answers are guesses. `init --try` tests them.
+"""
 
 from collections.abc import Callable
 
 from pipelines.adoption.readers import autotools, cmake, make, meson
-from pipelines.adoption.readers.base import Declarations, Sources
+from pipelines.adoption.readers.base import Declarations, ProjectFiles
 
-READERS: dict[str, Callable[[Sources, str], Declarations]] = {
+READERS: dict[str, Callable[[ProjectFiles, str], Declarations]] = {
     "autotools": autotools.read,
     "cmake": cmake.read,
     "meson": meson.read,
     "make": make.read,
 }
-"""Each takes the folder of the top build file."""
+"""Each build system's reader. It takes the project's files and the folder of the top build file."""

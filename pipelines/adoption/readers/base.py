@@ -1,4 +1,4 @@
-"""What a reader is given, and what it finds."""
+"""What all readers share: the project's files as input, and `Declarations` as output."""
 
 import posixpath
 import re
@@ -11,139 +11,188 @@ from pipelines.matrix.provisions import Choices
 from pipelines.project.source_files import list_files
 from pipelines.support.text import decode_text
 
+# Matches "tests/" and "BUILD_TESTING", but not "latest".
 ABOUT_TESTS = re.compile(r"(?i)(?<!la)test")
-# Folders that a plain build on Linux seldom enters.
-ASIDE = re.compile(
+# A folder that a plain build on Linux seldom enters, such as "docs/" or "src/third_party/".
+SELDOM_BUILT_FOLDER = re.compile(
     r"(?i)(^|/)(contrib|docs?|documentation|examples?|samples?|demos?|fuzz\w*|bench\w*|extern\w*"
     r"|(third|3rd).?party|vendor|subprojects|debian|ci|win\w*|msvc|android|macos\w*|\.\w+)/"
 )
-_TURNS_TESTS_ON = re.compile(
+# The name of an option that builds the tests, such as "FOO_BUILD_TESTS" or "unit-tests".
+_TEST_OPTION_NAME = re.compile(
     r"(?i)([a-z\d]+[_-])*?((build|enable|with)[_-])(unit[_-]?)?test(s|ing|suite)?"
     r"|([a-z\d]+_)?(unit[_-]?)?test(s|ing|suite)?"
 )
+# A condition for another platform or a special build, such as "WIN32" or "CMAKE_CROSSCOMPILING".
+_NOT_A_PLAIN_LINUX_BUILD = re.compile(
+    r"(?i)win(32|dows|ce)|msvc|mingw|cygwin|apple|darwin|android|bsd|emscripten|sunos|haiku"
+    r"|cross|fuzz|coverage"
+)
 
 
-def stem(name: str) -> str:
-    """Reduce libyaml-dev, yaml-0.2.5 and libyaml to one word."""
+def library_stem(name: str) -> str:
+    """Strip "lib", a version and "-dev": libyaml-dev, yaml-0.2.5 and libyaml all give "yaml"."""
     return re.sub(r"^lib|(-?[\d.]+)?(-dev)?$", "", name.lower())
 
 
-class Sources:
-    """A project's files, as text."""
+class ProjectFiles:
+    """A project's files, which readers search by path and read as text.
+
+    Paths are relative to `folder`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.names = [name for name in list_files(folder) if (folder / name).is_file()]
-        self._known = set(self.names)
+        self.paths = [path for path in list_files(folder) if (folder / path).is_file()]
+        self._path_set = set(self.paths)
         # A header may be made from a template: config.h.in, json.h.cmakein.
-        self._headers = {re.sub(r"(\.h\w*)\..*", r"\1", posixpath.basename(n)) for n in self.names}
+        self._header_names = {
+            re.sub(r"(\.h\w*)\..*", r"\1", posixpath.basename(path)) for path in self.paths
+        }
 
     def has_header(self, header: str) -> bool:
-        """Tell the project's err.h from <openssl/err.h>, and know it as <project/err.h>."""
+        """Return whether `#include <header>` names one of the project's own headers.
+
+        The folder counts: a project's err.h is <err.h> and <project/err.h>, not <openssl/err.h>.
+        """
         folder, name = posixpath.split(header)
-        in_own_folder = stem(folder) == stem(self.folder.name)
-        return name in self._headers and (in_own_folder or bool(self.matching(re.escape(folder))))
+        if name not in self._header_names:
+            return False
+        if library_stem(folder) == library_stem(self.folder.name):
+            return True
+        return bool(self.matching(re.escape(folder)))
 
     def matching(self, pattern: str) -> list[str]:
-        return [name for name in self.names if re.search(pattern, name)]
+        """List the paths that contain a match of a regular expression."""
+        return [path for path in self.paths if re.search(pattern, path)]
 
-    def text(self, name: str) -> str:
-        data = (self.folder / name).read_bytes() if name in self._known else b""
+    def text(self, path: str) -> str:
+        """Return a file's text with Unix line ends, or "" if the project has no such file."""
+        if path not in self._path_set:
+            return ""
+        data = (self.folder / path).read_bytes()
         return decode_text(data).replace("\r\n", "\n")
 
-    def text_of(self, names: Iterable[str]) -> str:
-        return "\n".join(map(self.text, names))
+    def joined_text(self, paths: Iterable[str]) -> str:
+        """Return the text of several files as one string, to search them all at once."""
+        return "\n".join(self.text(path) for path in paths)
 
 
 class Need(NamedTuple):
-    """Something that a file asks for."""
+    """A dependency that one of the project's files asks for, such as a library or a program."""
 
     choices: Choices
+    """The things that would each meet the need, best first."""
     file: str
     required: bool = True
-    handle: str = ""
-    """The name by which the build files ask whether it was found."""
+    result_name: str = ""
+    """The name by which the build files ask whether it was found: "cmocka" for cmocka_FOUND."""
     for_tests: bool = False
 
 
-class Option(NamedTuple):
-    """A switch of the project, with the arguments that set it."""
+class BuildOption(NamedTuple):
+    """An on/off option of the project's build, with the configure arguments that set it."""
 
     name: str
-    default: bool
-    on: str
-    off: str
+    on_by_default: bool
+    on_argument: str
+    off_argument: str
 
     @property
     def turns_tests_on(self) -> bool:
-        return not self.default and bool(_TURNS_TESTS_ON.fullmatch(self.name))
+        """Whether the tests are built only when this option is turned on."""
+        return not self.on_by_default and bool(_TEST_OPTION_NAME.fullmatch(self.name))
 
 
 @dataclass
 class Declarations:
-    """What a build system's files say, on Linux, with the default options and the tests on."""
+    """What a build system's files declare, on Linux, with the default options and the tests on."""
 
     needs: list[Need] = field(default_factory=list)
-    options: list[Option] = field(default_factory=list)
+    options: list[BuildOption] = field(default_factory=list)
     has_tests: bool = False
     test_command: str | None = None
-    """What runs the tests, if the build system's own command would not."""
+    """The command that runs the tests, if the build system's usual command would not."""
     presets: list[str] = field(default_factory=list)
-    """The likeliest first."""
+    """The names of CMake's configure presets, with the likeliest to work first."""
     test_conditions: list[str] = field(default_factory=list)
-    """Those on which it depends whether some test is there."""
+    """The text of each condition that decides whether some test is built."""
 
-    def wanted(self) -> list[Need]:
-        """List what the build cannot do without, and what the tests cannot."""
+    def essential_needs(self) -> list[Need]:
+        """List the needs without which the build would fail, or some test would be left out."""
         conditions = " ".join(self.test_conditions).lower()
-        return [
-            need
-            for need in self.needs
-            if need.required
-            or need.for_tests
-            or (need.handle and re.search(rf"(\b|_){re.escape(need.handle.lower())}", conditions))
-        ]
+
+        def is_in_a_test_condition(need: Need) -> bool:
+            if not need.result_name:
+                return False
+            return bool(re.search(rf"(\b|_){re.escape(need.result_name.lower())}", conditions))
+
+        essential = []
+        for need in self.needs:
+            if need.required or need.for_tests or is_in_a_test_condition(need):
+                essential.append(need)
+        return essential
 
 
-class Branches:
-    """The `if` blocks around a statement, and whether a build would go there."""
+class _IfBranch(NamedTuple):
+    """The branch of an `if` block that a reader is in."""
 
-    _ELSEWHERE = re.compile(
-        r"(?i)win(32|dows|ce)|msvc|mingw|cygwin|apple|darwin|android|bsd|emscripten|sunos|haiku"
-        r"|cross|fuzz|coverage"
-    )
+    condition: str
+    is_taken: bool
 
-    def __init__(self, options: list[Option]) -> None:
+
+class IfStack:
+    """The `if` blocks around the statement being read, in a CMake or Meson file.
+
+    A reader passes each statement to `follow`. `all_taken` then tells whether a build on Linux,
+    with the default options and the tests on, would reach that statement. A condition counts as
+    true unless it plainly is not.
+    """
+
+    def __init__(self, options: list[BuildOption]) -> None:
+        # Not a copy: the CMake reader appends options to this list as it meets them.
         self._options = options
-        self._open: list[tuple[str, bool]] = []
+        self._branches: list[_IfBranch] = []
 
     @property
     def conditions(self) -> list[str]:
-        return [condition for condition, _ in self._open]
+        """The conditions of the open blocks, outermost first."""
+        return [branch.condition for branch in self._branches]
 
     @property
-    def are_taken(self) -> bool:
-        return all(taken for _, taken in self._open)
+    def all_taken(self) -> bool:
+        return all(branch.is_taken for branch in self._branches)
 
     def follow(self, keyword: str, condition: str) -> None:
-        """Take in a statement. Any but if, elif, elseif, else and endif changes nothing."""
-        earlier = False
-        if keyword in ("elif", "elseif", "else", "endif") and self._open:
-            before, earlier = self._open.pop()
+        """Update the stack for if, elif, elseif, else or endif. Ignore any other keyword."""
+        previous_was_taken = False
+        if keyword in ("elif", "elseif", "else", "endif") and self._branches:
+            previous = self._branches.pop()
+            previous_was_taken = previous.is_taken
             if keyword == "else":
-                self._open.append((before, not earlier))
+                self._branches.append(_IfBranch(previous.condition, not previous_was_taken))
         if keyword in ("if", "elif", "elseif"):
-            self._open.append((condition, not earlier and self._may_hold(condition)))
+            is_taken = not previous_was_taken and self._may_be_true(condition)
+            self._branches.append(_IfBranch(condition, is_taken))
 
-    def _may_hold(self, condition: str) -> bool:
-        off = {
-            each.name.lower() for each in self._options if not (each.default or each.turns_tests_on)
-        }
+    def _may_be_true(self, condition: str) -> bool:
+        """Evaluate a condition as an `or` of `and`s, without regard to parentheses."""
+        options_off = set()
+        for option in self._options:
+            if not option.on_by_default and not option.turns_tests_on:
+                options_off.add(option.name.lower())
 
-        def is_false(term: str) -> bool:
-            words = set(re.findall(r"[\w-]+", term))
-            negated = "not" in words or "!=" in term or "disabled" in words
-            return not negated and bool(self._ELSEWHERE.search(term) or words & off)
+        for alternative in re.split(r"\bor\b", condition.lower()):
+            terms = re.split(r"\band\b", alternative)
+            if not any(_is_plainly_false(term, options_off) for term in terms):
+                return True
+        return False
 
-        terms = (re.split(r"\band\b", each) for each in re.split(r"\bor\b", condition.lower()))
-        return not all(any(map(is_false, each)) for each in terms)
+
+def _is_plainly_false(term: str, options_off: set[str]) -> bool:
+    """Return whether a term of a condition asks for another platform, or an option that is off."""
+    names = set(re.findall(r"[\w-]+", term))
+    is_negated = "not" in names or "!=" in term or "disabled" in names
+    if is_negated:
+        return False
+    return bool(_NOT_A_PLAIN_LINUX_BUILD.search(term) or names & options_off)

@@ -1,123 +1,215 @@
-"""CMakeLists.txt, and the files that it takes in."""
+"""The reader for CMake: CMakeLists.txt, the files that it includes, and CMakePresets.json."""
 
 import posixpath
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from pipelines.adoption.readers.base import (
     ABOUT_TESTS,
-    Branches,
+    BuildOption,
     Declarations,
+    IfStack,
     Need,
-    Option,
-    Sources,
+    ProjectFiles,
 )
 from pipelines.matrix.provisions import Choices, each_of, guesses, pkgconfig_modules, program
+from pipelines.support.debug import logger
 
 _STRING = r'"(?:\\.|[^"\\])*+"'
-_COMMENT = re.compile(rf"({_STRING})|#\[\[.*?\]\]|#[^\n]*", re.DOTALL)
-_COMMAND = re.compile(rf'^\s*(\w+)\s*\(((?:{_STRING}|[^()"]|\([^()]*+\))*+)\)', re.M | re.S)
-_OPTION = re.compile(rf"([\w-]+)\s+{_STRING}\s*(\S*)")
-_TEST_TARGET = re.compile(r"(run[_-])?(check|tests?)|test-\w+")
-_ADDS_TESTS = ("add_test", "gtest_discover_tests", "gtest_add_tests", "catch_discover_tests")
-_PART_OF_THE_TOOLCHAIN = ("threads", "pkgconfig", "openmp", "cuda", "cudatoolkit", "iconv", "intl")
-_CACHE_ENTRY = re.compile(r"(\w+)\s+(\w+)\s+CACHE\s+BOOL\b")
+# "#[[ a block ]]" or "# a line". Group 1 takes strings, so that a "#" in one starts no comment.
+_STRING_OR_COMMENT = re.compile(rf"({_STRING})|#\[\[.*?\]\]|#[^\n]*", re.DOTALL)
+# A command's name and its arguments, which may span lines: "if(A AND (B OR C))".
+_COMMAND = re.compile(
+    rf'^\s*(\w+)\s*\(((?:{_STRING}|[^()"]|\([^()]*+\))*+)\)', re.MULTILINE | re.DOTALL
+)
+# The arguments of option(): 'WITH_GUI "Build the GUI" OFF'.
+_OPTION_ARGUMENTS = re.compile(rf"(?P<name>[\w-]+)\s+{_STRING}\s*(?P<default>\S*)")
+# The arguments of set() for a cache entry: "BUILD_TESTING OFF CACHE BOOL".
+_CACHE_ENTRY_ARGUMENTS = re.compile(r"(?P<name>\w+)\s+(?P<default>\w+)\s+CACHE\s+BOOL\b")
 _BOOLEAN = re.compile(r"(?i)on|off|true|false")
-_ELSEWHERE = re.compile(r"(?i)win|msvc|\bvs\d|mac|osx|xcode|android|ios\b|wasm|clang")
+# A custom target that runs tests, such as "check", "run_tests" or "test-unit".
+_TEST_TARGET = re.compile(r"(run[_-])?(check|tests?)|test-\w+")
+# "${CMAKE_CURRENT_SOURCE_DIR}/" or the like, at the start of a path.
+_SOURCE_DIR_PREFIX = re.compile(r"^\$\{\w*SOURCE_DIR\}/")
+# A preset for another platform or compiler than the first cell's, such as "vs2022" or "clang-dev".
+_FOREIGN_PRESET = re.compile(r"(?i)win|msvc|\bvs\d|mac|osx|xcode|android|ios\b|wasm|clang")
+_LIKELY_PRESET = re.compile(r"(?i)\bci\b|default|linux|test")
+
+_FALSE_VALUES = ("", "OFF", "FALSE", "NO", "0")
+_TEST_COMMANDS = ("add_test", "gtest_discover_tests", "gtest_add_tests", "catch_discover_tests")
+_PART_OF_THE_TOOLCHAIN = ("threads", "pkgconfig", "openmp", "cuda", "cudatoolkit", "iconv", "intl")
 
 
 class _Preset(msgspec.Struct):
-    """One of CMake's presets for configuring."""
+    """A configure preset in CMakePresets.json."""
 
     name: str
     hidden: bool = False
 
 
 class _PresetsFile(msgspec.Struct, rename="camel"):
-    """CMakePresets.json."""
+    """The part of CMakePresets.json that lists the configure presets."""
 
     configure_presets: list[_Preset] = []
 
 
-def read(sources: Sources, top: str) -> Declarations:
-    found = Declarations(presets=_presets(sources.text(posixpath.join(top, "CMakePresets.json"))))
-    branches = Branches(found.options)
-    targets = []
-    for file, command, text in _statements(sources, top, "CMakeLists.txt", branches, set()):
-        if option := _option(command, text):
-            found.options.append(option)
-        enters_tests = command == "add_subdirectory" and ABOUT_TESTS.search(text)
-        if command in _ADDS_TESTS or enters_tests:
-            found.test_conditions += branches.conditions
-        if branches.are_taken and (words := text.replace('"', "").split()):
-            if command == "add_custom_target" and _TEST_TARGET.fullmatch(words[0]):
-                targets.append(words[0])
-            about = " ".join([file, *branches.conditions])
-            found.needs += [
-                Need(choices, file, "REQUIRED" in words, words[0], bool(ABOUT_TESTS.search(about)))
-                for choices in _needs(command, words)
-            ]
-    # A test is often added by a function in a module of the project's own.
-    every_file = sources.text_of(sources.matching(r"CMakeLists\.txt$|\.cmake$")).lower()
-    found.has_tests = bool(re.search(rf"(?m)^\s*({'|'.join(_ADDS_TESTS)})\s*\(", every_file))
-    if targets and not found.has_tests:
-        found.has_tests = True
-        found.test_command = f"cmake --build . --target {' '.join(targets)}"
-    return found
+class _CMakeCommand(NamedTuple):
+    """One call of a command in a CMake file."""
+
+    file: str
+    name: str
+    """In lower case, since CMake ignores the case of commands."""
+    argument_text: str
+
+    @property
+    def arguments(self) -> list[str]:
+        """The arguments without their quotes, split at every space."""
+        return self.argument_text.replace('"', "").split()
 
 
-def _option(command: str, text: str) -> Option | None:
-    """Read a switch. The one for tests may come from a cache entry, or a macro of the project."""
-    is_plain = command in ("option", "cmake_dependent_option")
-    match = _OPTION.match(text) if is_plain else _CACHE_ENTRY.match(text) or _OPTION.search(text)
-    if not match or not (is_plain or _BOOLEAN.fullmatch(match[2])):
-        return None
-    default = match[2].strip('"').upper() not in ("", "OFF", "FALSE", "NO", "0")
-    option = Option(match[1], default, f"-D{match[1]}=ON", f"-D{match[1]}=OFF")
-    return option if is_plain or option.turns_tests_on else None
+def read(files: ProjectFiles, top_folder: str) -> Declarations:
+    """Return the dependencies, options, tests and presets that a CMake project declares."""
+    presets_json = files.text(posixpath.join(top_folder, "CMakePresets.json"))
+    declared = Declarations(presets=_presets(presets_json))
+    if_stack = IfStack(declared.options)
+    test_targets = []
+    for command in _commands(files, top_folder, "CMakeLists.txt", seen=set()):
+        if_stack.follow(command.name, command.argument_text)
+        option = _option(command)
+        if option:
+            declared.options.append(option)
+        if _adds_tests(command):
+            declared.test_conditions += if_stack.conditions
+        arguments = command.arguments
+        if not if_stack.all_taken or not arguments:
+            continue
+        if command.name == "add_custom_target" and _TEST_TARGET.fullmatch(arguments[0]):
+            test_targets.append(arguments[0])
+        declared.needs += _needs_of_command(command, if_stack.conditions)
+
+    declared.has_tests = _has_ctest_tests(files)
+    if test_targets and not declared.has_tests:
+        declared.has_tests = True
+        declared.test_command = f"cmake --build . --target {' '.join(test_targets)}"
+    return declared
 
 
-def _presets(text: str) -> list[str]:
-    try:
-        presets = msgspec.json.decode(text, type=_PresetsFile).configure_presets
-    except msgspec.DecodeError:
-        return []
-    names = [each.name for each in presets if not (each.hidden or _ELSEWHERE.search(each.name))]
-    return sorted(names, key=lambda name: not re.search(r"(?i)\bci\b|default|linux|test", name))
-
-
-def _statements(
-    sources: Sources, folder: str, name: str, branches: Branches, seen: set[str]
-) -> Iterator[tuple[str, str, str]]:
-    file = posixpath.normpath(posixpath.join(folder, name))
+def _commands(
+    files: ProjectFiles, folder: str, file_name: str, seen: set[str]
+) -> Iterator[_CMakeCommand]:
+    """Yield a file's commands in order, following add_subdirectory() and include()."""
+    file = posixpath.normpath(posixpath.join(folder, file_name))
     if file in seen:
         return
     seen.add(file)
-    for command, text in _COMMAND.findall(_COMMENT.sub(r"\1", sources.text(file))):
-        command = command.lower()
-        text = text.strip()
-        branches.follow(command, text)
-        yield file, command, text
-        path = re.sub(r"^\$\{\w*SOURCE_DIR\}/", "", (text.split() or [""])[0].strip('"'))
-        if command == "add_subdirectory":
-            yield from _statements(sources, posixpath.join(folder, path), name, branches, seen)
-        elif command == "include":
-            for module in sources.matching(rf"(^|/){re.escape(path)}(\.cmake)?$")[:1]:
-                yield from _statements(sources, "", module, branches, seen)
+    text = _STRING_OR_COMMENT.sub(r"\1", files.text(file))
+    for name, argument_text in _COMMAND.findall(text):
+        command = _CMakeCommand(file, name.lower(), argument_text.strip())
+        yield command
+        if command.name == "add_subdirectory":
+            subfolder = posixpath.join(folder, _path_argument(command))
+            yield from _commands(files, subfolder, file_name, seen)
+        elif command.name == "include":
+            modules = files.matching(rf"(^|/){re.escape(_path_argument(command))}(\.cmake)?$")
+            if modules:
+                yield from _commands(files, "", modules[0], seen)
 
 
-def _needs(command: str, words: list[str]) -> list[Choices]:
-    names = [word for word in words[1:] if not word.isupper()]
-    if command == "find_package" and words[0].lower() not in _PART_OF_THE_TOOLCHAIN:
-        return [guesses(words[0])]
-    modules = each_of("pkgconfig", pkgconfig_modules(" ".join(names)))
-    if command == "pkg_check_modules":
-        return [(each,) for each in modules]
-    return {
-        "pkg_search_module": [modules],
-        "find_program": [program(names[0]) if names else ()],
-        "find_library": [each_of("library", names[:1])],
-        "find_path": [each_of("header", names[:1])],
-    }.get(command, [])
+def _path_argument(command: _CMakeCommand) -> str:
+    """Return a command's first argument, without a leading ${..._SOURCE_DIR}/."""
+    if not command.argument_text:
+        return ""
+    path = command.argument_text.split()[0].strip('"')
+    return _SOURCE_DIR_PREFIX.sub("", path)
+
+
+def _adds_tests(command: _CMakeCommand) -> bool:
+    if command.name == "add_subdirectory":
+        return bool(ABOUT_TESTS.search(command.argument_text))
+    return command.name in _TEST_COMMANDS
+
+
+def _has_ctest_tests(files: ProjectFiles) -> bool:
+    """Search every CMake file, since a function in one of the project's modules may add tests."""
+    all_cmake = files.joined_text(files.matching(r"CMakeLists\.txt$|\.cmake$")).lower()
+    return bool(re.search(rf"(?m)^\s*({'|'.join(_TEST_COMMANDS)})\s*\(", all_cmake))
+
+
+def _option(command: _CMakeCommand) -> BuildOption | None:
+    """Return the option that a command declares, or None.
+
+    The option for tests may also come from a cache entry, or from a macro of the project.
+    """
+    text = command.argument_text
+    if command.name in ("option", "cmake_dependent_option"):
+        match = _OPTION_ARGUMENTS.match(text)
+        if not match:
+            return None
+        return _build_option(match["name"], match["default"])
+
+    match = _CACHE_ENTRY_ARGUMENTS.match(text) or _OPTION_ARGUMENTS.search(text)
+    if match and _BOOLEAN.fullmatch(match["default"]):
+        option = _build_option(match["name"], match["default"])
+        if option.turns_tests_on:
+            return option
+    return None
+
+
+def _build_option(name: str, default: str) -> BuildOption:
+    on_by_default = default.strip('"').upper() not in _FALSE_VALUES
+    return BuildOption(name, on_by_default, f"-D{name}=ON", f"-D{name}=OFF")
+
+
+def _presets(presets_json: str) -> list[str]:
+    """List the configure presets that may suit gcc on Linux, the likeliest first."""
+    try:
+        presets = msgspec.json.decode(presets_json, type=_PresetsFile).configure_presets
+    except msgspec.DecodeError as error:
+        logger.debug("CMakePresets.json is missing or invalid: %r", error)
+        return []
+    names = []
+    for preset in presets:
+        if not preset.hidden and not _FOREIGN_PRESET.search(preset.name):
+            names.append(preset.name)
+    return sorted(names, key=lambda name: not _LIKELY_PRESET.search(name))
+
+
+def _needs_of_command(command: _CMakeCommand, conditions: list[str]) -> Iterator[Need]:
+    """Yield the needs of a command that has arguments. `conditions` are the `if`s around it."""
+    arguments = command.arguments
+    context = " ".join([command.file, *conditions])
+    for choices in _looked_for(command.name, arguments):
+        yield Need(
+            choices,
+            command.file,
+            required="REQUIRED" in arguments,
+            result_name=arguments[0],
+            for_tests=bool(ABOUT_TESTS.search(context)),
+        )
+
+
+def _looked_for(command_name: str, arguments: list[str]) -> list[Choices]:
+    """List each package, pkg-config module, program, library or header that a command looks for."""
+    if command_name == "find_package":
+        package = arguments[0]
+        if package.lower() in _PART_OF_THE_TOOLCHAIN:
+            return []
+        return [guesses(package)]
+
+    # The first argument is the result's variable, and those in capitals are keywords.
+    names = [argument for argument in arguments[1:] if not argument.isupper()]
+    if command_name in ("pkg_check_modules", "pkg_search_module"):
+        modules = each_of("pkgconfig", pkgconfig_modules(" ".join(names)))
+        if command_name == "pkg_search_module":
+            return [modules]  # Any one of them will do.
+        return [(module,) for module in modules]
+    if command_name == "find_program":
+        return [program(names[0]) if names else ()]
+    if command_name == "find_library":
+        return [each_of("library", names[:1])]
+    if command_name == "find_path":
+        return [each_of("header", names[:1])]
+    return []

@@ -1,33 +1,64 @@
-"""What the sources themselves need: the headers that they include, and their generators."""
+"""Finds needs in the source code: the headers that it includes, and generators such as flex."""
 
 import posixpath
 import re
 from collections.abc import Iterator
 
-from pipelines.adoption.readers.base import ASIDE, Need, Sources
+from pipelines.adoption.readers.base import SELDOM_BUILT_FOLDER, Need, ProjectFiles
 from pipelines.matrix.provisions import each_of, program
 
-_CODE = r"\.(c|cc|cpp|cxx|cu|h|hh|hpp|cuh)$"
-_DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(if\w*|endif|include)\b[ \t]*(?:([<"])([^>"\n]+))?', re.M)
+_SOURCE_OR_HEADER = r"\.(c|cc|cpp|cxx|cu|h|hh|hpp|cuh)$"
+# "#ifdef", "#endif" or "#include <zlib.h>". The groups are the directive, < or ", and the header.
+_DIRECTIVE = re.compile(
+    r'^[ \t]*#[ \t]*(if\w*|endif|include)\b[ \t]*(?:([<"])([^>"\n]+))?', re.MULTILINE
+)
+# "#ifndef A_H", followed by "#define A_H".
 _INCLUDE_GUARD = re.compile(r"^#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b", re.MULTILINE)
-_GENERATORS = {".l": "flex", ".ll": "flex", ".y": "bison", ".yy": "bison", ".gperf": "gperf"}
+# How many characters at the start of a header are searched for its include guard.
+_GUARD_SEARCH_LENGTH = 5000
+_GENERATOR_OF_SUFFIX = {
+    ".l": "flex",
+    ".ll": "flex",
+    ".y": "bison",
+    ".yy": "bison",
+    ".gperf": "gperf",
+}
 
 
-def included_headers(sources: Sources) -> list[Need]:
-    """List headers from outside the project. One in <> and outside any #if counts as required."""
-    found: dict[str, Need] = {}
-    for file in sources.matching(_CODE):
-        text = "" if ASIDE.search(file) else sources.text(file)
-        depth = -1 if ".h" in file and _INCLUDE_GUARD.search(text[:5000]) else 0
-        for word, bracket, name in _DIRECTIVE.findall(text):
-            depth += {"include": 0, "endif": -1}.get(word, 1)
-            choices = each_of("header", [name] if word == "include" else [])
-            if choices and not (name in found and found[name].required):
-                found[name] = Need(choices, file, required=depth <= 0 and bracket == "<")
-    return [need for name, need in found.items() if not sources.has_header(name)]
+def included_headers(files: ProjectFiles) -> list[Need]:
+    """List the headers from outside the project that the code includes, each once.
+
+    A header counts as required if some file includes it with <>, outside any #if.
+    """
+    needs: dict[str, Need] = {}
+    for file in files.matching(_SOURCE_OR_HEADER):
+        if SELDOM_BUILT_FOLDER.search(file):
+            continue
+        for header, required in _includes(file, files.text(file)):
+            choices = each_of("header", [header])
+            is_already_required = header in needs and needs[header].required
+            if choices and not is_already_required:
+                needs[header] = Need(choices, file, required)
+    return [need for header, need in needs.items() if not files.has_header(header)]
 
 
-def generators(sources: Sources) -> Iterator[Need]:
-    for file in (name for name in sources.names if not ASIDE.search(name)):
-        if name := _GENERATORS.get(posixpath.splitext(file)[1]):
-            yield Need(program(name), file)
+def _includes(file: str, text: str) -> Iterator[tuple[str, bool]]:
+    """Yield each header that a file includes, and whether that is with <> and outside any #if."""
+    if_depth = 0
+    if ".h" in file and _INCLUDE_GUARD.search(text[:_GUARD_SEARCH_LENGTH]):
+        if_depth = -1  # The guard's #ifndef is no real condition.
+    for directive, bracket, header in _DIRECTIVE.findall(text):
+        if directive == "include":
+            yield header, if_depth <= 0 and bracket == "<"
+        elif directive == "endif":
+            if_depth -= 1
+        else:
+            if_depth += 1
+
+
+def code_generators(files: ProjectFiles) -> Iterator[Need]:
+    """Yield a need for flex, bison or gperf for each file that is an input of one."""
+    for file in files.paths:
+        _, suffix = posixpath.splitext(file)
+        if suffix in _GENERATOR_OF_SUFFIX and not SELDOM_BUILT_FOLDER.search(file):
+            yield Need(program(_GENERATOR_OF_SUFFIX[suffix]), file)
