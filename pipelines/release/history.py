@@ -1,4 +1,4 @@
-"""Which commits a release is made of."""
+"""Finds the commits that a release is made of."""
 
 import os
 import re
@@ -7,78 +7,132 @@ from collections.abc import Sequence
 from pipelines.git import Commit, Repository
 from pipelines.project.project import FILE_NAME, Project
 
-_PICKED = re.compile(r"^\(cherry picked from commit (\w+)\)", re.MULTILINE)
-_REVERTS = re.compile(r"This reverts commit (\w{7,})")
-_REVERT_SUBJECT = re.compile(r'Revert "(.+)"(?: \(#\d+\))?')
-_PULL_REQUEST = re.compile(r" \(#\d+\)$")
+# The line that `git cherry-pick -x` adds: "(cherry picked from commit 1a2b3c4)".
+_PICKED_FROM = re.compile(r"^\(cherry picked from commit (\w+)\)", re.MULTILINE)
+# The line that `git revert` adds: "This reverts commit 1a2b3c4."
+_REVERTED_SHA = re.compile(r"This reverts commit (\w{7,})")
+# Matches 'Revert "fix: a leak" (#12)'.
+_REVERTED_SUBJECT = re.compile(r'Revert "(.+)"(?: \(#\d+\))?')
+_REVERT_WORD = re.compile(r"revert|reapply", re.IGNORECASE)
+_PULL_REQUEST_SUFFIX = re.compile(r" \(#\d+\)$")
 
 
-def own_commits(project: Project, since: str | None) -> list[Commit]:
-    """List the commits that touch the project, less those that `since` has as cherry-picks."""
+def project_commits(project: Project, since: str | None) -> list[Commit]:
+    """List the commits after the ref `since` that touch the project, oldest first.
+
+    If `since` is on another branch, the commits that were cherry-picked to it are left out.
+    """
     repository = project.repository
     assert repository is not None
-    commits = repository.commits(since, "HEAD", paths := _own_paths(project))
+    paths = _project_paths(project)
+    commits = []
+    for commit in repository.commits(since, "HEAD", paths):
+        if paths and commit.is_merge and not _merge_touches(repository, commit, paths):
+            continue
+        commits.append(commit)
 
-    def touches(merge: Commit) -> bool:
-        compared = ("--literal-pathspecs", "diff", "--quiet", merge.parents[0], merge.sha)
-        return repository.ask(*compared, "--", *paths) is None
-
-    commits = [each for each in commits if not (paths and each.is_merge) or touches(each)]
     if not since or repository.is_ancestor(since, "HEAD"):
         return commits
-    shipped = _same_patches(repository, since)
-    theirs = repository.commits("HEAD", since)
-    shipped |= {sha for each in theirs for sha in _PICKED.findall(each.body)}
-    # A pick that met a conflict has another patch, but keeps its author, date and subject.
-    origins = {(each.email, each.date, each.subject) for each in theirs}
-    return [
-        c for c in commits if c.sha not in shipped and (c.email, c.date, c.subject) not in origins
-    ]
+    return _without_cherry_picked(repository, commits, since)
 
 
-def without_reverted(commits: Sequence[Commit]) -> list[Commit]:
-    """Drop each revert together with what it undoes, if that is among the commits."""
-    left = {each.sha: each for each in commits}
-    for revert in reversed(commits):
-        if revert.sha in left and (undone := _undone_by(revert, list(left.values()))):
-            merged = set[str]()
-            if len(undone.parents) == 2:
-                merged = _ancestry(undone.parents[1], left) - _ancestry(undone.parents[0], left)
-            for sha in {revert.sha, undone.sha, *merged}:
-                del left[sha]
-    return list(left.values())
-
-
-def _undone_by(revert: Commit, commits: Sequence[Commit]) -> Commit | None:
-    earlier = reversed(commits[: commits.index(revert)])
-    is_revert = re.match(r"(?i)revert|reapply", revert.subject)  # a squash may only hold one
-    if is_revert and (named := _REVERTS.search(revert.body)):
-        return next((each for each in earlier if each.sha.startswith(named[1])), None)
-    if not (quoted := _REVERT_SUBJECT.fullmatch(revert.subject)):
-        return None
-    wanted = _PULL_REQUEST.sub("", quoted[1])
-    return next((each for each in earlier if _PULL_REQUEST.sub("", each.subject) == wanted), None)
-
-
-def _ancestry(sha: str, commits: dict[str, Commit]) -> set[str]:
-    found = set()
-    pending = [sha]
-    while pending:
-        if (sha := pending.pop()) in commits and sha not in found:
-            found.add(sha)
-            pending += commits[sha].parents
-    return found
-
-
-def _same_patches(repository: Repository, since: str) -> set[str]:
-    marked = repository.run("rev-list", "--cherry-mark", "--right-only", f"{since}...HEAD").split()
-    return {line[1:] for line in marked if line[0] == "="}
-
-
-def _own_paths(project: Project) -> list[str]:
-    """In a repository of several projects, list this one's paths. Else list none."""
+def _project_paths(project: Project) -> list[str]:
+    """List the project's paths in a repository of several projects. Empty means all paths."""
     if project.source == project.root:
         return []
     if project.folder != project.root:
-        return [os.path.relpath(each, project.root) for each in (project.folder, project.source)]
-    return [] if project.file.name == FILE_NAME else [project.file.name, project.source_prefix]
+        return [os.path.relpath(path, project.root) for path in (project.folder, project.source)]
+    if project.file.name == FILE_NAME:
+        return []
+    return [project.file.name, project.source_prefix]
+
+
+def _merge_touches(repository: Repository, merge: Commit, paths: Sequence[str]) -> bool:
+    """Tell whether a merge changed any of `paths` on the branch that it was merged into."""
+    diff = ("--literal-pathspecs", "diff", "--quiet", merge.parents[0], merge.sha)
+    # With --quiet, git fails if there is a difference.
+    return repository.ask(*diff, "--", *paths) is None
+
+
+def _without_cherry_picked(
+    repository: Repository, commits: Sequence[Commit], release: str
+) -> list[Commit]:
+    """Drop the commits that `release`, a ref on another branch, has as cherry-picks."""
+    picked_shas = _shas_with_same_patch(repository, release)
+    # A pick that met a conflict has another patch, but keeps its author, date and subject.
+    picked_origins = set()
+    for commit in repository.commits("HEAD", release):
+        picked_shas.update(_PICKED_FROM.findall(commit.body))
+        picked_origins.add((commit.email, commit.date, commit.subject))
+
+    unreleased = []
+    for commit in commits:
+        origin = (commit.email, commit.date, commit.subject)
+        if commit.sha not in picked_shas and origin not in picked_origins:
+            unreleased.append(commit)
+    return unreleased
+
+
+def _shas_with_same_patch(repository: Repository, release: str) -> set[str]:
+    """Return the commits of HEAD whose patch `release` has in another commit."""
+    listing = repository.run("rev-list", "--cherry-mark", "--right-only", f"{release}...HEAD")
+    return {line.removeprefix("=") for line in listing.split() if line.startswith("=")}
+
+
+def without_reverted(commits: Sequence[Commit]) -> list[Commit]:
+    """Drop each revert together with the commit that it undoes, if that is among `commits`.
+
+    Reverting a merge also undoes the commits that the merge brought in.
+    """
+    remaining = {commit.sha: commit for commit in commits}
+    # Newest first, so that the revert of a revert leaves the original commit standing.
+    for commit in reversed(commits):
+        if commit.sha not in remaining:
+            continue
+        reverted = _reverted_by(commit, list(remaining.values()))
+        if reverted is None:
+            continue
+        for sha in {commit.sha, reverted.sha, *_merged_by(reverted, remaining)}:
+            del remaining[sha]
+    return list(remaining.values())
+
+
+def _reverted_by(commit: Commit, commits: Sequence[Commit]) -> Commit | None:
+    """Return the earlier one of `commits` that `commit` reverts, or None."""
+    earlier_commits = commits[: commits.index(commit)]
+
+    # The subject must agree, since the body of a squash may mention a revert among other work.
+    sha_match = _REVERTED_SHA.search(commit.body)
+    if sha_match and _REVERT_WORD.match(commit.subject):
+        for earlier in reversed(earlier_commits):
+            if earlier.sha.startswith(sha_match[1]):
+                return earlier
+        return None
+
+    subject_match = _REVERTED_SUBJECT.fullmatch(commit.subject)
+    if subject_match:
+        reverted_subject = _PULL_REQUEST_SUFFIX.sub("", subject_match[1])
+        for earlier in reversed(earlier_commits):
+            if _PULL_REQUEST_SUFFIX.sub("", earlier.subject) == reverted_subject:
+                return earlier
+    return None
+
+
+def _merged_by(commit: Commit, by_sha: dict[str, Commit]) -> set[str]:
+    """Return the commits in `by_sha` that a merge of two parents brought in. Else return none."""
+    if len(commit.parents) != 2:
+        return set()
+    mainline, merged_branch = commit.parents
+    return _ancestry(merged_branch, by_sha) - _ancestry(mainline, by_sha)
+
+
+def _ancestry(tip: str, by_sha: dict[str, Commit]) -> set[str]:
+    """Return `tip` and its ancestors, as far as they are in `by_sha`."""
+    ancestors = set()
+    pending = [tip]
+    while pending:
+        sha = pending.pop()
+        if sha in by_sha and sha not in ancestors:
+            ancestors.add(sha)
+            pending += by_sha[sha].parents
+    return ancestors

@@ -1,6 +1,7 @@
-"""What a release is made of: manifest.json, and SHA256SUMS over all its files."""
+"""The record of a release's files: manifest.json, and SHA256SUMS over all of them."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,7 +15,7 @@ CHECKSUMS = "SHA256SUMS"
 
 
 class CellRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """What one cell of a release was built with."""
+    """The image, compiler and packages with which one cell of a release was built."""
 
     id: str
     axes: dict[str, str]
@@ -24,6 +25,7 @@ class CellRecord(msgspec.Struct, frozen=True, kw_only=True):
     cuda: str | None
     wheels: list[str]
     packages: dict[str, str]
+    """The version of each distro package in the image."""
     dependencies: list[Pinned] = []
 
 
@@ -31,33 +33,52 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The contents of manifest.json."""
 
     version: int = 1
+    """The version of this format."""
     name: str
     release: str
+    """The version that is released."""
     tag: str
     commit: str
     notes: str
     cells: list[CellRecord]
     shard: str | None = None
-    """I/N, while these are the files of only one part."""
+    """I/N if the folder holds only one shard's files, and None for a whole release."""
+
+
+class SealedRelease(NamedTuple):
+    """A folder of release files, whose checksums have been verified."""
+
+    manifest: Manifest
+    checksums: dict[Path, str]
+    """The SHA-256 of each file, including manifest.json and SHA256SUMS."""
 
 
 def seal(folder: Path, manifest: Manifest) -> None:
+    """Write manifest.json into a folder, and then SHA256SUMS over all the files there."""
     write_whole(folder / MANIFEST, encode(manifest))
-    lines = (f"{_checksum(path)}  {path.name}\n" for path in sorted(folder.iterdir()))
+    lines = [f"{_checksum(path)}  {path.name}\n" for path in sorted(folder.iterdir())]
     write_whole(folder / CHECKSUMS, "".join(lines))
 
 
-def open_sealed(folder: Path, *, whole: bool = True) -> tuple[Manifest, dict[Path, str]]:
-    """Read the manifest, and return it with each file's checksum, all verified."""
+def open_sealed(folder: Path, *, whole: bool = True) -> SealedRelease:
+    """Read a folder's manifest, and verify its files against SHA256SUMS.
+
+    With `whole`, a folder that holds only one shard of a release is refused.
+    """
     manifest = read_stored(folder / MANIFEST, Manifest, "manifest")
     if whole and manifest.shard:
         raise InputError(f"{folder} is only shard {manifest.shard}", "Use `dist --join` first.")
-    lines = (line.split("  ", 1) for line in (folder / CHECKSUMS).read_text().splitlines())
-    files = {folder / Path(name).name: checksum for checksum, name in lines}
-    for path, checksum in files.items():
+
+    checksums = {}
+    for line in (folder / CHECKSUMS).read_text().splitlines():
+        checksum, name = line.split("  ", 1)
+        checksums[folder / Path(name).name] = checksum
+    for path, checksum in checksums.items():
         if not path.is_file() or _checksum(path) != checksum:
             raise InputError(f"{path} does not match {CHECKSUMS}", "Build it again with `dist`.")
-    return manifest, files | {folder / CHECKSUMS: _checksum(folder / CHECKSUMS)}
+
+    checksums[folder / CHECKSUMS] = _checksum(folder / CHECKSUMS)
+    return SealedRelease(manifest, checksums)
 
 
 def _checksum(path: Path) -> str:

@@ -1,6 +1,9 @@
-"""Reading and writing the version in a project's own file, changing no other byte."""
+"""Reading and writing the version in a project's own file, changing no other byte.
 
-import contextlib
+A pattern captures either the whole version, in the group `version`, or its numbers, in the groups
+`major`, `minor` and `patch`.
+"""
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,37 +12,80 @@ from pathlib import PurePath
 from packaging.version import InvalidVersion, Version
 
 from pipelines.errors import InputError
+from pipelines.support.debug import ignoring
 
-_NUMBER = r"(?P<version>\d+(?:\.\d+)+[\w.+-]*)"
-_AC_INIT = rf"^[ \t]*AC_INIT\(\s*(?:\[[^\]]*\]|[^,\[]*)\s*,\s*\[?{_NUMBER}\]?\s*[,)]"
-_M4_PARTS = r"\s*".join(
-    rf"^m4_define\(\[?\w*(?i:{word})\w*\]?,\s*\[?(?P<{group}>\d+)\]?\)(?:dnl)?"
-    for group, word in (("major", "major"), ("minor", "minor"), ("patch", "patch|micro"))
+_NUMBER_GROUPS = ("major", "minor", "patch")
+_VERSION_GROUPS = ("version", *_NUMBER_GROUPS)
+
+# 1.2.3rc1
+_VERSION = r"(?P<version>\d+(?:\.\d+)+[\w.+-]*)"
+
+# AC_INIT([name], [1.2.3], …)
+_AC_INIT = rf"^[ \t]*AC_INIT\(\s*(?:\[[^\]]*\]|[^,\[]*)\s*,\s*\[?{_VERSION}\]?\s*[,)]"
+
+
+def _m4_define(word: str, group: str) -> str:
+    """Make the pattern of a line such as `m4_define([foo_major], [1])`."""
+    return rf"^m4_define\(\[?\w*(?i:{word})\w*\]?,\s*\[?(?P<{group}>\d+)\]?\)(?:dnl)?"
+
+
+_M4_NUMBERS = r"\s*".join(
+    [_m4_define("major", "major"), _m4_define("minor", "minor"), _m4_define("patch|micro", "patch")]
 )
-_PATTERNS = {
-    "configure.ac": _AC_INIT,
-    "configure.in": _AC_INIT,
-    "CMakeLists.txt": (
-        rf"""^[ \t]*(?i:project)\s*\((?:"[^"]*"|#[^\n]*\n|[^)"#])*?\bVERSION\s+"?{_NUMBER}"""
-    ),
-    "meson.build": (
-        rf"^[ \t]*project\s*\((?:'[^']*'|#[^\n]*\n|[^)'#])*?\bversion\s*:\s*'{_NUMBER}'"
-    ),
-    "pyproject.toml": (
-        rf"""^\[(?:project|tool\.poetry)\](?:(?!\n\[)[\s\S])*?\nversion\s*=\s*["']{_NUMBER}["']"""
-    ),
-}
-_SPEC = r"^Version:[ \t]*(?P<version>\d[\w.+~]*)"
+
+# project(name VERSION 1.2.3), skipping strings and comments before the keyword
+_CMAKE_PROJECT = (
+    rf"""^[ \t]*(?i:project)\s*\((?:"[^"]*"|#[^\n]*\n|[^)"#])*?\bVERSION\s+"?{_VERSION}"""
+)
+
+# project('name', version: '1.2.3'), skipping strings and comments before the keyword
+_MESON_PROJECT = rf"^[ \t]*project\s*\((?:'[^']*'|#[^\n]*\n|[^)'#])*?\bversion\s*:\s*'{_VERSION}'"
+
+# version = "1.2.3", in the table [project] or [tool.poetry]
+_PYPROJECT = (
+    rf"""^\[(?:project|tool\.poetry)\](?:(?!\n\[)[\s\S])*?\nversion\s*=\s*["']{_VERSION}["']"""
+)
+
+# Version: 1.2.3~rc1
+_RPM_SPEC = r"^Version:[ \t]*(?P<version>\d[\w.+~]*)"
+
+# The start of a #define, unless the macro is about the version of an interface
 _DEFINE = r"^#\s*define\s+(?!\w*(?:ABI|API|SO_?VERSION))"
-_MAJOR = rf"{_DEFINE}(?P<start>\w*)MAJOR(?P<end>\w*)\s+\(?(?P<major>\d+)"
-_HEADER_PARTS = _MAJOR + "".join(
-    rf"[\s\S]*?{_DEFINE}(?P=start)(?:{words})(?P=end)\s+\(?(?P<{group}>\d+)"
-    for group, words in (("minor", "MINOR"), ("patch", "PATCH(?:_?LEVEL)?|MICRO|REVISION|RELEASE"))
+
+# #define FOO_VERSION "1.2.3"
+_HEADER_STRING = rf'{_DEFINE}\w*VERSION(?:_STR(?:ING)?)?\s+"{_VERSION}"'
+
+# #define FOO_MAJOR_VERSION 1
+_HEADER_MAJOR = rf"{_DEFINE}(?P<start>\w*)MAJOR(?P<end>\w*)\s+\(?(?P<major>\d+)"
+
+
+def _later_define(word: str, group: str) -> str:
+    """Make the pattern of a later #define, named as the major's is but with `word` for MAJOR."""
+    return rf"[\s\S]*?{_DEFINE}(?P=start)(?:{word})(?P=end)\s+\(?(?P<{group}>\d+)"
+
+
+_HEADER_NUMBERS = (
+    _HEADER_MAJOR
+    + _later_define("MINOR", "minor")
+    + _later_define("PATCH(?:_?LEVEL)?|MICRO|REVISION|RELEASE", "patch")
 )
-_HEADER = (rf'{_DEFINE}\w*VERSION(?:_STR(?:ING)?)?\s+"{_NUMBER}"', _HEADER_PARTS)
-_BY_ENDING = {".spec": (_SPEC,), ".h": _HEADER, ".hpp": _HEADER}
-_ALONE = rf"\A(?:\xef\xbb\xbf)?\s*v?{_NUMBER}\s*\Z"
-_PARTS = ("major", "minor", "patch")
+
+# A file that holds nothing but v1.2.3 or 1.2.3, perhaps after a byte order mark
+_VERSION_ALONE = rf"\A(?:\xef\xbb\xbf)?\s*v?{_VERSION}\s*\Z"
+
+_AUTOCONF_PATTERNS = (_AC_INIT,)
+_HEADER_PATTERNS = (_HEADER_STRING, _HEADER_NUMBERS)
+_PATTERNS_BY_NAME = {
+    "configure.ac": _AUTOCONF_PATTERNS,
+    "configure.in": _AUTOCONF_PATTERNS,
+    "CMakeLists.txt": (_CMAKE_PROJECT,),
+    "meson.build": (_MESON_PROJECT,),
+    "pyproject.toml": (_PYPROJECT,),
+}
+_PATTERNS_BY_SUFFIX = {".spec": (_RPM_SPEC,), ".h": _HEADER_PATTERNS, ".hpp": _HEADER_PATTERNS}
+
+# The first place before a letter, with any dot there: in 1.2.3rc1, or in 1.2.3.dev0
+_PRE_RELEASE_START = re.compile(r"\.?(?=[a-z])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,65 +94,104 @@ class VersionFile:
 
     name: str
     content: bytes
-    own_patterns: tuple[str, ...] = ()
+    custom_patterns: tuple[str, ...] = ()
+    """From release.version-pattern. If one matches, the built-in patterns are not tried."""
 
     def read(self) -> Version | None:
-        found = {k: v for match in self._find() for k, v in match.groupdict().items() if v}
-        text = found.get("version") or ".".join(found.get(part, "0") for part in _PARTS)
-        with contextlib.suppress(InvalidVersion):
+        """Return the file's version, or None if the text in its place is not a valid version.
+
+        Raises InputError if no pattern matches the file.
+        """
+        captured = {}
+        for match in self._find_version():
+            for group, value in match.groupdict().items():
+                if value:
+                    captured[group] = value
+
+        if "version" in captured:
+            text = captured["version"]
+        else:
+            text = ".".join(captured.get(group, "0") for group in _NUMBER_GROUPS)
+        with ignoring(InvalidVersion, doing=f"reading the version in {self.name}"):
             return Version(text.replace("~", "."))
         return None
 
     def with_version(self, version: Version) -> bytes:
-        numbers = (version.major, version.minor, version.micro)
-        values = dict(zip(_PARTS, map(str, numbers), strict=True)) | {"version": str(version)}
-        if self._kind == "CMakeLists.txt" and not self._own():
-            values["version"] = version.base_version
-        elif self._kind.endswith(".spec") and version.is_prerelease:  # so it comes before its final
-            values["version"] = re.sub(r"\.?(?=[a-z])", "~", str(version), count=1)
-        spans = [
-            (match.span(name), value)
-            for match in self._find()
-            for name, value in values.items()
-            if match.groupdict().get(name) is not None
-        ]
+        """Return the file's content, with this version in place of the old one."""
+        values = {
+            "version": self._spelling_of(version),
+            "major": str(version.major),
+            "minor": str(version.minor),
+            "patch": str(version.micro),
+        }
+        replacements = set()
+        for match in self._find_version():
+            for group, value in values.items():
+                if match.groupdict().get(group) is not None:
+                    replacements.add((match.span(group), value))
+
         text = self._text
-        for (start, end), value in sorted(set(spans), reverse=True):
+        # From the end, so that one replacement does not move the places of the rest.
+        for (start, end), value in sorted(replacements, reverse=True):
             text = text[:start] + value + text[end:]
         return text.encode("latin-1")
 
     @property
     def _text(self) -> str:
-        """Latin-1 maps each byte to itself, whatever the file's real encoding."""
+        """The content in Latin-1, which maps each byte to itself, whatever the real encoding."""
         return self.content.decode("latin-1")
 
     @property
-    def _kind(self) -> str:
+    def _generated_name(self) -> str:
+        """The file's name without its folder, and without the .in of a template."""
         return PurePath(self.name).name.removesuffix(".in")
 
-    def _own(self) -> list[re.Match[str]]:
-        return self._matches(self.own_patterns)
+    def _spelling_of(self, version: Version) -> str:
+        """Write a version as this kind of file needs it."""
+        if self._generated_name == "CMakeLists.txt" and not self._search(self.custom_patterns):
+            return version.base_version  # CMake's project() takes only numbers.
+        if self._generated_name.endswith(".spec") and version.is_prerelease:
+            # With a tilde, rpm sorts a pre-release before its final release.
+            return _PRE_RELEASE_START.sub("~", str(version), count=1)
+        return str(version)
 
-    def _matches(self, patterns: Sequence[str]) -> list[re.Match[str]]:
-        found = filter(None, (re.search(each, self._text, re.MULTILINE) for each in patterns))
-        return [match for match in found if {"version", *_PARTS} & match.groupdict().keys()]
-
-    def _find(self) -> list[re.Match[str]]:
-        by_name = _PATTERNS.get(PurePath(self.name).name)
-        usual = (by_name,) if by_name else _BY_ENDING.get(PurePath(self._kind).suffix, (_ALONE,))
-        # AC_INIT is often given three macros.
-        found = (
-            self._own()
-            or self._matches(usual)
-            or self._matches([_M4_PARTS] if by_name == _AC_INIT else [])
-        )
-        # Rewriting only some of a header's parts would make a version that never was.
-        if usual == _HEADER and not (self._own() or self._matches([_HEADER_PARTS])):
-            found = [] if self._matches([_MAJOR]) else found
-        if not found:
+    def _find_version(self) -> list[re.Match[str]]:
+        """Return the matches that hold the version, or raise InputError if there are none."""
+        matches = self._search(self.custom_patterns) or self._search_built_in()
+        if not matches:
             raise InputError(
                 f"{self.name} holds no version that the toolkit can rewrite",
                 "Give release.version-pattern, with (?P<version>…) or major, minor and patch.\n"
                 "If the build takes its version from git, remove version-file.",
             )
-        return found
+        return matches
+
+    def _search_built_in(self) -> list[re.Match[str]]:
+        """Search with the patterns that suit the file's name."""
+        patterns = self._built_in_patterns()
+        matches = self._search(patterns)
+        if patterns == _AUTOCONF_PATTERNS and not matches:
+            # AC_INIT is often given three macros.
+            return self._search([_M4_NUMBERS])
+        if patterns == _HEADER_PATTERNS:
+            has_all_numbers = self._search([_HEADER_NUMBERS])
+            if not has_all_numbers and self._search([_HEADER_MAJOR]):
+                # Rewriting only some of a header's macros would make a version that never was.
+                return []
+        return matches
+
+    def _built_in_patterns(self) -> tuple[str, ...]:
+        file_name = PurePath(self.name).name
+        if file_name in _PATTERNS_BY_NAME:
+            return _PATTERNS_BY_NAME[file_name]
+        suffix = PurePath(self._generated_name).suffix
+        return _PATTERNS_BY_SUFFIX.get(suffix, (_VERSION_ALONE,))
+
+    def _search(self, patterns: Sequence[str]) -> list[re.Match[str]]:
+        """Return the first match of each pattern that has a group for the version."""
+        matches = []
+        for pattern in patterns:
+            match = re.search(pattern, self._text, re.MULTILINE)
+            if match and any(group in match.groupdict() for group in _VERSION_GROUPS):
+                matches.append(match)
+        return matches

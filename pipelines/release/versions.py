@@ -1,4 +1,4 @@
-"""The choice of the next version."""
+"""Chooses the next version, from the tags, the commits and the flags."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,76 +6,87 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 
 from pipelines.errors import InputError
-from pipelines.project.tags import series_of
+from pipelines.project.tags import Series, series_of
 from pipelines.release.commits import LEVELS
+from pipelines.support.debug import ignoring
 
 FIRST_VERSION = Version("0.1.0")
 PRE_RELEASES = ("a", "b", "rc")
 
 
 def bumped(previous: Version, level: str) -> Version:
+    """Return the version that follows `previous` at one of `LEVELS`."""
     major = previous.major
     minor = previous.minor
     micro = previous.micro
     post = 0 if previous.post is None else previous.post + 1
-    return Version(
-        {
-            "major": f"{major + 1}.0.0",
-            "minor": f"{major}.{minor + 1}.0",
-            "patch": f"{major}.{minor}.{micro + 1}",
-            "post": f"{previous.base_version}.post{post}",
-        }[level]
-    )
+    by_level = {
+        "major": f"{major + 1}.0.0",
+        "minor": f"{major}.{minor + 1}.0",
+        "patch": f"{major}.{minor}.{micro + 1}",
+        "post": f"{previous.base_version}.post{post}",
+    }
+    return Version(by_level[level])
 
 
 def next_dev(version: Version) -> Version:
+    """Return the development version that follows a release: 1.2.4.dev0 after 1.2.3."""
     return Version(f"{bumped(version, 'patch')}.dev0")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class History:
-    """What the tags and the commits say of the next version."""
+class VersionHistory:
+    """The facts about a repository from which the next version is chosen."""
 
     branch: str
     reachable: Sequence[Version]
+    """The versions that are tagged in the history of HEAD."""
     everywhere: Sequence[Version]
+    """The versions that are tagged on any branch."""
     level: str | None
-    """Of the commits since the last final release on this branch; None if there are none."""
+    """The level that the commits since the last final release call for; None if there are none."""
     in_version_file: Version | None = None
     branched: Version | None = None
     """The last release, if it was cut on a branch that left this one."""
 
     @property
     def last_final(self) -> Version | None:
-        finals = (each for each in self.reachable if not each.is_prerelease)
-        return self.branched or max(finals, default=None)
+        """The last release that this branch follows, not counting pre-releases."""
+        if self.branched:
+            return self.branched
+        finals = [version for version in self.reachable if not version.is_prerelease]
+        return max(finals, default=None)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VersionRequest:
-    """What the flags ask of the next version."""
+    """The flags --bump, --version and --pre."""
 
     bump: str | None = None
     version: str | None = None
     pre: str | None = None
 
 
-def choose_version(history: History, request: VersionRequest) -> Version:
-    wanted = series_of(history.branch)
-    version = _given(request) if request.version else _computed(history, request, wanted)
+def choose_version(history: VersionHistory, request: VersionRequest) -> Version:
+    """Return the version to release, or raise InputError if this branch cannot release it."""
+    series = series_of(history.branch)
+    if request.version:
+        version = _parse_release_version(request.version)
+        if request.bump:
+            raise InputError("--version and --bump contradict each other", "Keep one.")
+    else:
+        version = _computed_version(history, request, series)
     if request.pre:
-        if request.pre not in PRE_RELEASES:
-            raise InputError(f'unknown --pre "{request.pre}"', "It takes a, b or rc.")
-        same = (v.pre for v in history.everywhere if Version(v.base_version) == version and v.pre)
-        number = 1 + max((n for kind, n in same if kind == request.pre), default=0)
-        version = Version(f"{version.base_version}{request.pre}{number}")
-    if wanted and (version.major, version.minor) != wanted:
-        cause = f"branch {history.branch} releases only {wanted[0]}.{wanted[1]}.*, not {version}"
+        version = _next_pre_release(version, request.pre, history.everywhere)
+
+    if series and (version.major, version.minor) != series:
+        major, minor = series
+        cause = f"branch {history.branch} releases only {major}.{minor}.*, not {version}"
         raise InputError(cause, "Release it from another branch.")
     if version in history.everywhere:
         raise InputError(f"{version} is already tagged", "Choose another with --version.")
     highest = max(history.everywhere, default=version)
-    if not wanted and not request.version and version < highest:
+    if not series and not request.version and version < highest:
         raise InputError(
             f"the commits call for {version}, but {highest} is already tagged",
             "That tag is not on this branch. Name the version with --version.",
@@ -83,46 +94,87 @@ def choose_version(history: History, request: VersionRequest) -> Version:
     return version
 
 
-def _given(request: VersionRequest) -> Version:
-    try:
-        version = Version(request.version or "")
-    except InvalidVersion:
-        version = None
-    if not version or version.is_devrelease or version.local or len(version.release) != 3:
-        raise InputError(f'"{request.version}" is not a version to release', "Write X.Y.Z.")
-    if request.bump:
-        raise InputError("--version and --bump contradict each other", "Keep one.")
-    return version
+def _parse_release_version(text: str) -> Version:
+    """Parse --version, which must have three numbers and no development or local part."""
+    with ignoring(InvalidVersion, doing="parsing --version"):
+        version = Version(text)
+        if len(version.release) == 3 and not version.is_devrelease and not version.local:
+            return version
+    raise InputError(f'"{text}" is not a version to release', "Write X.Y.Z.")
 
 
-def _computed(history: History, request: VersionRequest, series: tuple[int, int] | None) -> Version:
+def _next_pre_release(version: Version, phase: str, tagged: Sequence[Version]) -> Version:
+    """Return a version's next alpha, beta or candidate: 1.3.0rc2, if 1.3.0rc1 is tagged."""
+    if phase not in PRE_RELEASES:
+        raise InputError(f'unknown --pre "{phase}"', "It takes a, b or rc.")
+    last_number = 0
+    for other in tagged:
+        if other.pre and Version(other.base_version) == version:
+            other_phase, number = other.pre
+            if other_phase == phase:
+                last_number = max(last_number, number)
+    return Version(f"{version.base_version}{phase}{last_number + 1}")
+
+
+def _computed_version(
+    history: VersionHistory, request: VersionRequest, series: Series | None
+) -> Version:
+    """Return the version that --bump or the commits call for, before --pre is applied.
+
+    `series` is the X.Y of a maintenance branch, and None on any other branch.
+    """
     if request.bump and request.bump not in LEVELS:
         raise InputError(f'unknown --bump "{request.bump}"', f"It takes {', '.join(LEVELS)}.")
+
     last = history.last_final
     if series and (last is None or (last.major, last.minor) < series):
-        return Version(f"{series[0]}.{series[1]}.0")
-    candidates = [Version(v.base_version) for v in history.reachable if not last or v > last]
-    level = request.bump or history.level
+        major, minor = series
+        return Version(f"{major}.{minor}.0")
+
+    # A pre-release since the last final release has announced a version: 2.0.0rc1 announces 2.0.0.
+    announced = []
+    for version in history.reachable:
+        if last is None or version > last:
+            announced.append(Version(version.base_version))
+
     if last is None:
-        start = history.in_version_file or FIRST_VERSION
-        usual = Version(f"{start.major}.{start.minor}.{start.micro}")
-        return (
-            bumped(Version("0.0.0"), level)
-            if request.bump and level
-            else max(candidates or [usual])
-        )
-    if level is None and not candidates:
+        return _first_version(history, request, announced)
+
+    level = request.bump or history.level
+    if level is None and not announced:
         raise InputError(
             f"nothing to release: there is no commit since {last}", "Use --bump to insist."
         )
-    if not request.bump and series and level != "post":
+    if series and not request.bump and level != "post":
         level = "patch"
     if history.branched and not request.bump:
-        # That release's branch has its patches, and a later branch has its candidates.
-        last = max(
-            v for v in history.everywhere if v == last or (v.pre and v not in history.reachable)
-        )
-        level = "major" if level == "major" and not last.is_prerelease else "minor"
-    if level in (None, "post") and request.pre:
+        # Patches of the last release belong to its branch, and a version that has pre-releases on
+        # another branch belongs to that one. So this branch moves past both.
+        last = _highest_claimed_elsewhere(history, last)
+        if level != "major" or last.is_prerelease:
+            level = "minor"
+    if request.pre and level in (None, "post"):
         level = "patch"
-    return max([*candidates, bumped(last, level or "post")])
+    return max([*announced, bumped(last, level or "post")])
+
+
+def _first_version(
+    history: VersionHistory, request: VersionRequest, announced: Sequence[Version]
+) -> Version:
+    """Return the version for a project that has no final release yet."""
+    if request.bump:
+        return bumped(Version("0.0.0"), request.bump)
+    if announced:
+        return max(announced)
+    start = history.in_version_file or FIRST_VERSION
+    return Version(f"{start.major}.{start.minor}.{start.micro}")
+
+
+def _highest_claimed_elsewhere(history: VersionHistory, last: Version) -> Version:
+    """Return the highest of the last release and the pre-releases of other branches."""
+    claimed = []
+    for version in history.everywhere:
+        is_pre_release_elsewhere = version.pre and version not in history.reachable
+        if version == last or is_pre_release_elsewhere:
+            claimed.append(version)
+    return max(claimed)

@@ -13,7 +13,7 @@ from pipelines.release.commits import classify, level_of, prefix_table
 from pipelines.release.manifest import Manifest, seal
 from pipelines.release.packages import package_version
 from pipelines.release.version_file import VersionFile
-from pipelines.release.versions import History, VersionRequest, choose_version, next_dev
+from pipelines.release.versions import VersionHistory, VersionRequest, choose_version, next_dev
 from pipelines.support.shell import assignments
 from tests.support import ROOT, Checkout, require_program
 
@@ -27,7 +27,7 @@ def changes(*messages):
 def version(tags, messages, branch="main", elsewhere="", **request):
     reachable = list(map(Version, tags.split()))
     everywhere = reachable + list(map(Version, elsewhere.split()))
-    history = History(
+    history = VersionHistory(
         branch=branch,
         reachable=reachable,
         everywhere=everywhere,
