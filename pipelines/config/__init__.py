@@ -1,1 +1,1 @@
-"""matrix.yaml to typed objects, with errors that name line and column."""
+"""Reads matrix.yaml into typed objects, with errors that name the line and column."""

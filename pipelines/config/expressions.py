@@ -1,4 +1,7 @@
-"""`{{ … }}` in strings: sandboxed Jinja expressions, and nothing else of Jinja."""
+"""Checks and evaluates `{{ … }}` in strings: sandboxed Jinja expressions, and no more of Jinja.
+
+Jinja is slow to import, so it is loaded only for an expression that is more than a plain name.
+"""
 
 import functools
 import re
@@ -13,27 +16,38 @@ from pipelines.support.text import suggest
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-_LITERAL_BRACES = "For literal braces write {{ '{{' }}."
-_SHELL_TOKENS = re.compile(r"""\\.|\$\(|(?<![^\s;])#[^\n"']*['"][^\n]*|["'()]""", re.DOTALL)
+_LITERAL_BRACES_FIX = "For literal braces write {{ '{{' }}."
+# The parts of a shell script that decide whether what follows is quoted.
+_SHELL_TOKEN = re.compile(
+    r"""
+      \\.                                # an escaped character
+    | \$\(                               # the start of a command substitution
+    | (?<![^\s;])\#[^\n"']*['"][^\n]*    # a comment with a quote in it, which opens nothing
+    | ["'()]                             # a quote or a parenthesis
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def check(text: str, names: Collection[str], problems: Problems) -> None:
+    """Report each expression in `text` that is malformed, or uses a variable not in `names`."""
     if "{{" in EXPRESSION.sub("", text):
-        problems.add(text, '"{{" is never closed', f"Add the }}}}. {_LITERAL_BRACES}")
+        problems.add(text, '"{{" is never closed', f"Add the }}}}. {_LITERAL_BRACES_FIX}")
     for match in EXPRESSION.finditer(text):
         try:
-            used = names_in(match[1])
+            used_names = _names_in(match[1])
         except Exception as error:  # Jinja also raises RecursionError and its parser's own
-            problems.add(text, f"invalid expression {match[0]}: {error}", _LITERAL_BRACES)
+            problems.add(text, f"invalid expression {match[0]}: {error}", _LITERAL_BRACES_FIX)
             continue
-        for name in sorted(used - set(names)):
+        for name in sorted(used_names - set(names)):
             problems.add(text, f'unknown name "{name}" in {match[0]}', suggest(name, names))
 
 
 def render(text: str, values: Mapping[str, str], *, shell: bool = False) -> str:
-    """Fill in each `{{ … }}` of a text.
+    """Replace each `{{ … }}` in `text` with its value.
 
-    With `shell`, each value stays text wherever it stands: bare, or inside either quote.
+    With `shell`, the text is a script. Each value is then quoted so that the shell takes it
+    literally, whether it stands bare or inside single or double quotes.
     """
     if "{{" not in text:
         return text
@@ -43,22 +57,26 @@ def render(text: str, values: Mapping[str, str], *, shell: bool = False) -> str:
             value = _evaluate(match[1], values)
         except Exception as error:  # an expression can raise anything that Python can
             raise Problems().fatal(text, f"cannot evaluate {match[0]}: {error}") from None
-        if not shell or (value and shlex.quote(value) == value):
+        if not shell or shlex.quote(value) == value:
             return value
-        quote = _open_quote(EXPRESSION.sub("x", text[: match.start()]))
-        return quote + shlex.quote(value) + quote
+        # Close any open quote before the value, and open it again afterwards.
+        script_before = EXPRESSION.sub("x", text[: match.start()])
+        open_quote = _open_quote(script_before)
+        return open_quote + shlex.quote(value) + open_quote
 
     return EXPRESSION.sub(substitute, text)
 
 
 @functools.cache
-def names_in(expression: str) -> frozenset[str]:
+def _names_in(expression: str) -> frozenset[str]:
+    """Return the variables that an expression uses. Raises if the expression is invalid."""
     if expression.strip().isidentifier():
         return frozenset([expression.strip()])
     from jinja2 import meta
 
-    _compile(expression)
-    return frozenset(meta.find_undeclared_variables(_sandbox().parse(f"{{{{{expression}}}}}")))
+    _compile(expression)  # Refuses what is a valid template but not a single expression.
+    template = _sandbox().parse("{{" + expression + "}}")
+    return frozenset(meta.find_undeclared_variables(template))
 
 
 def _evaluate(expression: str, values: Mapping[str, str]) -> str:
@@ -81,11 +99,11 @@ def _sandbox() -> "Environment":
     sandbox.globals.clear()
     # Repetition and powers are the two ways to make a huge value from a short line.
     sandbox.intercepted_binops = frozenset(["*", "**"])
-    sandbox.binop_table = {**sandbox.binop_table, "*": _multiply, "**": _refuse_power}
+    sandbox.binop_table = {**sandbox.binop_table, "*": _multiply_numbers, "**": _refuse_power}
     return sandbox
 
 
-def _multiply(left: Any, right: Any) -> Any:
+def _multiply_numbers(left: Any, right: Any) -> Any:
     if not all(isinstance(operand, int | float) for operand in (left, right)):
         raise ValueError("only numbers can be multiplied; values are text, so use | int")
     return left * right
@@ -96,21 +114,32 @@ def _refuse_power(left: Any, right: Any) -> Any:
 
 
 def _open_quote(script: str) -> str:
-    """Find the quote that is open at the end of a piece of shell script, if any."""
-    contexts = [""]
+    """Return the quote character that is still open at the end of a shell script, or ""."""
+    # The double quotes and parentheses that are open, innermost last. "" is the top level.
+    nesting = [""]
     position = 0
-    while token := _SHELL_TOKENS.search(script, position):
-        position = token.end()
-        text = token[0]
-        inside = contexts[-1]
-        if text.startswith("#") and inside == '"':
-            position = token.start() + 1
-        elif text == "'" and inside != '"':
-            if (closing := script.find("'", position)) < 0:
+    while True:
+        match = _SHELL_TOKEN.search(script, position)
+        if not match:
+            return '"' if nesting[-1] == '"' else ""
+        token = match[0]
+        position = match.end()
+
+        if nesting[-1] == '"':
+            if token == '"':
+                nesting.pop()
+            elif token == "$(":
+                nesting.append("(")
+            elif token.startswith("#"):
+                position = match.start() + 1  # Inside quotes, this starts no comment.
+        elif token == "'":
+            closing = script.find("'", position)
+            if closing < 0:
                 return "'"
             position = closing + 1
-        elif text == inside == '"' or (text == ")" and inside == "("):
-            contexts.pop()
-        elif text in ('"', "$(") or (text == "(" and inside != '"'):
-            contexts.append(text[-1])
-    return '"' if contexts[-1] == '"' else ""
+        elif token == '"':
+            nesting.append('"')
+        elif token in ("(", "$("):
+            nesting.append("(")
+        elif token == ")" and nesting[-1] == "(":
+            nesting.pop()

@@ -1,4 +1,4 @@
-"""The bytes of a matrix.yaml to a `Config`."""
+"""Loads the contents of a matrix.yaml into a `Config`."""
 
 from pipelines.config.decode import decode
 from pipelines.config.document import Map, Null, parse
@@ -9,18 +9,25 @@ SMALLEST_FILE = "axes: {compiler: [gcc, clang-18]}"
 
 
 def load_config(data: bytes, file: str, problems: Problems) -> Config:
-    """Read a matrix.yaml.
+    """Read a matrix.yaml. `file` is its name in messages.
 
     Mistakes go to `problems`; the result is then partial, and only fit for more checking.
     """
     root = parse(data, file, problems)
     if isinstance(root, Null):
         raise problems.fatal(root, "the file is empty", f"Start with: {SMALLEST_FILE}")
-    version = root.entries.get(Text("version")) if isinstance(root, Map) else None
+    if isinstance(root, Map):
+        _refuse_newer_format(root, problems)
+    return decode(root, Config, problems)
+
+
+def _refuse_newer_format(root: Map, problems: Problems) -> None:
+    """Stop at a file in a newer format, before its new keys are reported as mistakes."""
+    version = root.entries.get(Text("version"))
+    # Unlike int(), float() takes any number of digits.
     if isinstance(version, Text) and version.isdecimal() and float(version) > FORMAT_VERSION:
         raise problems.fatal(
             version,
             f"this toolkit reads format version {FORMAT_VERSION}, not {version}",
             "Upgrade the toolkit.",
         )
-    return decode(root, Config, problems)

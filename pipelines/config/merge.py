@@ -1,6 +1,7 @@
-"""The one rule by which layers of settings combine: lists append, maps merge, scalars replace.
+"""Merges layers of settings, and walks over their values.
 
-A list whose default is None (`needs`, `runs-on`) is one choice, and is replaced whole.
+One rule combines all layers: lists append, maps merge, and scalars replace. A list whose default
+is None (`needs`, `runs-on`) is a single choice, and is replaced whole.
 """
 
 import functools
@@ -14,26 +15,46 @@ from pipelines.support.text import duration, size
 
 T = TypeVar("T", bound=msgspec.Struct)
 
+# Maps in which two layers' entries for one key are combined. In others, the later entry wins.
+_DEEPLY_MERGED_FIELDS = ("env_prepend", "dependencies", "metrics")
+
 
 def merge(model: type[T], layers: Iterable[msgspec.Struct]) -> T:
+    """Combine layers, first to last, into one `model`. A field at its default changes nothing."""
     defaults = _defaults(model)
-    values = dict(defaults)
+    merged = dict(defaults)
     for layer in layers:
-        for name, default in defaults.items():
-            value = getattr(layer, name, None)
-            if value is not None and value != default:
-                values[name] = value if default is None else _combine(name, values[name], value)
-    return model(**values)
+        for field, default in defaults.items():
+            value = getattr(layer, field, None)
+            if value is None or value == default:
+                continue
+            if default is None:
+                merged[field] = value
+            elif field in _DEEPLY_MERGED_FIELDS:
+                merged[field] = _combine_entries(merged[field], value)
+            else:
+                merged[field] = _combine(merged[field], value)
+    return model(**merged)
 
 
-def _combine(name: str, old: Any, new: Any) -> Any:
-    if isinstance(new, msgspec.Struct):
-        return merge(type(new), [old, new])
-    if name == "env_prepend":
-        return old | {key: old.get(key, ()) + entries for key, entries in new.items()}
-    if name in ("dependencies", "metrics"):
-        return old | {k: _combine("", old[k], v) if k in old else v for k, v in new.items()}
-    return old | new if isinstance(new, dict) else old + new
+def _combine(earlier: Any, later: Any) -> Any:
+    """Merge two structs, unite two maps, or join two lists."""
+    if isinstance(later, msgspec.Struct):
+        return merge(type(later), [earlier, later])
+    if isinstance(later, dict):
+        return earlier | later
+    return earlier + later
+
+
+def _combine_entries(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """Unite two maps, combining the values of each key that both have."""
+    combined = dict(earlier)
+    for key, value in later.items():
+        if key in earlier:
+            combined[key] = _combine(earlier[key], value)
+        else:
+            combined[key] = value
+    return combined
 
 
 @functools.cache
@@ -42,21 +63,34 @@ def _defaults(model: type[msgspec.Struct]) -> dict[str, Any]:
 
 
 def set_values(layer: msgspec.Struct) -> Iterator[tuple[str, Any]]:
-    """Yield each key that a layer sets, as the file names it: `cflags`, `env.CC`, `steps.test`."""
-    for name, key in zip(layer.__struct_fields__, layer.__struct_encode_fields__, strict=True):
-        value = getattr(layer, name)
+    """Yield each key that a layer sets, with its value.
+
+    Keys are spelt as in the file, with dots for nesting: `cflags`, `env.CC`, `steps.test`.
+    """
+    for field, key in zip(layer.__struct_fields__, layer.__struct_encode_fields__, strict=True):
+        value = getattr(layer, field)
         if isinstance(value, msgspec.Struct):
-            yield from ((f"{key}.{inner}", item) for inner, item in set_values(value))
+            yield from _set_values_under(key, value)
         elif isinstance(value, dict):
-            for entry, item in value.items():
-                parts = set_values(item) if isinstance(item, msgspec.Struct) else [("", item)]
-                yield from ((f"{key}.{entry}.{k}".removesuffix("."), v) for k, v in parts)
+            for name, entry in value.items():
+                if isinstance(entry, msgspec.Struct):
+                    yield from _set_values_under(f"{key}.{name}", entry)
+                else:
+                    yield f"{key}.{name}", entry
         elif value is not None and value != ():
             yield key, value
 
 
+def _set_values_under(prefix: str, struct: msgspec.Struct) -> Iterator[tuple[str, Any]]:
+    for key, value in set_values(struct):
+        yield f"{prefix}.{key}", value
+
+
 def map_strings(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
-    """Make a copy with `change(text, top-level field name)` applied to every string value."""
+    """Return a copy of `value` with `change(text, key)` applied to every string, at any depth.
+
+    `key` is the name of the outermost field that holds the string. A map's keys are not changed.
+    """
     if isinstance(value, str):
         return change(value, key)
     if isinstance(value, tuple):
@@ -64,8 +98,11 @@ def map_strings(value: Any, change: Callable[[str, str], str], key: str = "") ->
     if isinstance(value, dict):
         return {name: map_strings(item, change, key) for name, item in value.items()}
     if isinstance(value, msgspec.Struct):
-        fields = msgspec.structs.asdict(value).items()
-        return type(value)(**{n: map_strings(v, change, key or n) if v else v for n, v in fields})
+        fields = msgspec.structs.asdict(value)
+        for field, item in fields.items():
+            if item:
+                fields[field] = map_strings(item, change, key or field)
+        return type(value)(**fields)
     return value
 
 
@@ -75,9 +112,13 @@ def plain(value: Any) -> Any:
 
 
 def shown_value(key: str, value: Any) -> str:
-    """Write a setting's value on one line."""
-    if key in ("timeout", "memory", "shm-size", "shm_size"):
-        return duration(value) if key == "timeout" else size(value)
+    """Format the value of the setting `key` on one line, for a person to read."""
+    if key == "timeout":
+        return duration(value)
+    if key in ("memory", "shm-size", "shm_size"):
+        return size(value)
     if isinstance(value, list | tuple):
         return shlex.join(value).replace("\n", "\\n")
-    return str(value).lower() if isinstance(value, bool) else str(value).strip().replace("\n", "; ")
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).strip().replace("\n", "; ")

@@ -6,12 +6,18 @@ from typing import Self
 from pipelines.errors import InputError
 
 MOST_PROBLEMS = 100
-_EXCERPT_WIDTH = 100
+
+# An excerpt shows a part of a long line. For a mistake past _LAST_UNSCROLLED_COLUMN, that part
+# starts _LEADING_CONTEXT characters before the mistake.
+_EXCERPT_WIDTH = 200
+_LAST_UNSCROLLED_COLUMN = 100
+_LEADING_CONTEXT = 50
+_MOST_CARETS = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """A place in a file."""
+    """A place in a file. Lines and columns count from 1."""
 
     file: str
     line: int
@@ -30,72 +36,90 @@ class Text(str):
 
     @classmethod
     def placed(cls, value: str, at: Position | None) -> Self:
+        """Make a Text with a position."""
         text = cls(value)
         text.at = at
         return text
 
 
 def position_of(value: object) -> Position | None:
-    at = value if isinstance(value, Position) else getattr(value, "at", None)
+    """Return where a Text or a YAML node was typed, or None for a value that is not from a file.
+
+    A Position is returned as it is.
+    """
+    if isinstance(value, Position):
+        return value
+    at = getattr(value, "at", None)
     return at if isinstance(at, Position) else None
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """One mistake, with its place and its fix."""
+    """One mistake, with its place and its fix. It prints like a compiler's error."""
 
     message: str
     at: Position | None = None
     fix: str = ""
 
     def __str__(self) -> str:
-        fix = [f"  {line}" for line in self.fix.splitlines()]
-        if self.at is None:
-            return "\n".join([self.message, *fix])
         at = self.at
-        start = max(0, at.column - 1 - _EXCERPT_WIDTH // 2) if at.column > _EXCERPT_WIDTH else 0
-        excerpt = at.source_line[start : start + 2 * _EXCERPT_WIDTH].replace("\t", " ")
-        carets = " " * (at.column - 1 - start) + "^" * min(at.width, _EXCERPT_WIDTH)
-        return "\n".join(
-            [
-                f"{at.file}:{at.line}:{at.column}: {self.message}",
-                f"  {at.line} | {excerpt}",
-                f"  {' ' * len(str(at.line))} | {carets}",
-                *fix,
-            ]
-        )
+        if at is None:
+            lines = [self.message]
+        else:
+            lines = [f"{at.file}:{at.line}:{at.column}: {self.message}", *_excerpt(at)]
+        lines += [f"  {line}" for line in self.fix.splitlines()]
+        return "\n".join(lines)
+
+
+def _excerpt(at: Position) -> list[str]:
+    """Return the source line of a position, and a line of carets that point at the position."""
+    offset = at.column - 1
+    start = 0
+    if at.column > _LAST_UNSCROLLED_COLUMN:
+        start = offset - _LEADING_CONTEXT
+    source = at.source_line[start : start + _EXCERPT_WIDTH].replace("\t", " ")
+    carets = " " * (offset - start) + "^" * min(at.width, _MOST_CARETS)
+    blank_gutter = " " * len(str(at.line))
+    return [f"  {at.line} | {source}", f"  {blank_gutter} | {carets}"]
+
+
+def _file_order(problem: Problem) -> tuple[int, int]:
+    if problem.at is None:
+        return 0, 0
+    return problem.at.line, problem.at.column
 
 
 class ConfigError(InputError):
-    """All the mistakes that were found in a file."""
+    """All the mistakes that were found in a file, in the order of their lines."""
 
     def __init__(self, problems: list[Problem]) -> None:
-        self.problems = sorted(problems, key=lambda p: (p.at.line, p.at.column) if p.at else (0, 0))
+        self.problems = sorted(problems, key=_file_order)
         super().__init__("\n\n".join(map(str, self.problems)))
 
 
 class Problems:
-    """A collection of mistakes, so that a user sees them all in one go."""
+    """Collects mistakes, so that a user sees them all in one go."""
 
     def __init__(self) -> None:
-        self._found: dict[Problem, None] = {}
+        self._problems: dict[Problem, None] = {}  # An ordered set.
 
     def __bool__(self) -> bool:
-        return bool(self._found)
+        return bool(self._problems)
 
     def add(self, where: object, message: str, fix: str = "") -> None:
-        """Note a mistake.
+        """Record a mistake. Raises ConfigError once there are `MOST_PROBLEMS` of them.
 
-        `where` is a Position, or anything read from the file.
+        `where` is a Position, anything read from the file, or None.
         """
-        self._found[Problem(message, position_of(where), fix)] = None
-        if len(self._found) >= MOST_PROBLEMS:
+        self._problems[Problem(message, position_of(where), fix)] = None
+        if len(self._problems) >= MOST_PROBLEMS:
             self.raise_any()
 
     def fatal(self, where: object, message: str, fix: str = "") -> ConfigError:
-        """Make an error for a mistake that makes reading on pointless."""
-        return ConfigError([*self._found, Problem(message, position_of(where), fix)])
+        """Return the error to raise for a mistake that ends the reading, with all earlier ones."""
+        return ConfigError([*self._problems, Problem(message, position_of(where), fix)])
 
     def raise_any(self) -> None:
-        if self._found:
-            raise ConfigError(list(self._found))
+        """Raise ConfigError if any mistake has been recorded."""
+        if self._problems:
+            raise ConfigError(list(self._problems))
