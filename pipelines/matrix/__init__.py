@@ -1,1 +1,1 @@
-"""From a config to cells, and from cells to a plan. Pure: no engine, no git, no GitHub."""
+"""Expands a config into cells, and cells into a plan. Pure: no engine, no git, no GitHub."""

@@ -1,4 +1,4 @@
-"""The architectures that a cell may have, by Debian's names."""
+"""The CPU architectures that a cell may have, by Debian's names."""
 
 from typing import NamedTuple
 
@@ -7,32 +7,50 @@ class Architecture(NamedTuple):
     """What different tools call one architecture."""
 
     machine: str
-    """By uname."""
+    """As `uname -m` prints it."""
     triplet: str
+    """The GNU triplet, which is the prefix of the cross compiler."""
     library_folder: str
+    """Debian's multiarch folder under /usr/lib."""
     emulator: str
+    """The QEMU program that runs its binaries."""
     elf_number: int
+    """The `e_machine` field of an ELF header."""
     elf_name: str
-    """By readelf."""
+    """As `readelf` prints that field."""
 
 
 ARCHITECTURES = {
     "amd64": Architecture(
-        "x86_64",
-        "x86_64-linux-gnu",
-        "x86_64-linux-gnu",
-        "qemu-x86_64",
-        62,
-        "Advanced Micro Devices X86-64",
+        machine="x86_64",
+        triplet="x86_64-linux-gnu",
+        library_folder="x86_64-linux-gnu",
+        emulator="qemu-x86_64",
+        elf_number=62,
+        elf_name="Advanced Micro Devices X86-64",
     ),
     "arm64": Architecture(
-        "aarch64", "aarch64-linux-gnu", "aarch64-linux-gnu", "qemu-aarch64", 183, "AArch64"
+        machine="aarch64",
+        triplet="aarch64-linux-gnu",
+        library_folder="aarch64-linux-gnu",
+        emulator="qemu-aarch64",
+        elf_number=183,
+        elf_name="AArch64",
     ),
-    "i386": Architecture("i686", "i686-linux-gnu", "i386-linux-gnu", "qemu-i386", 3, "Intel 80386"),
+    "i386": Architecture(
+        machine="i686",
+        triplet="i686-linux-gnu",
+        library_folder="i386-linux-gnu",
+        emulator="qemu-i386",
+        elf_number=3,
+        elf_name="Intel 80386",
+    ),
 }
 
 
 def architecture_of(name: str) -> str:
-    """Turn a name of uname's or of readelf's into Debian's. An unknown one stays as it is."""
-    known = (own for own, each in ARCHITECTURES.items() if name in (each.machine, each.elf_name))
-    return next(known, name)
+    """Return Debian's name for a machine as uname or readelf names it, or `name` if unknown."""
+    for debian_name, architecture in ARCHITECTURES.items():
+        if name in (architecture.machine, architecture.elf_name):
+            return debian_name
+    return name

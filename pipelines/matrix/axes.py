@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pipelines.config.model import Config, Settings
 from pipelines.config.problems import Problems, Text, position_of
@@ -11,10 +12,20 @@ from pipelines.matrix.catalogue import Catalogue
 from pipelines.support.text import did_you_mean, digest, slug, suggest
 
 DEFAULTS = {"distro": "debian-13", "compiler": "gcc", "language": "c", "cuda": "none"}
+"""The value that every cell has on a built-in axis that the file leaves out."""
 BUILT_IN = (*DEFAULTS, "arch")
-OTHER_NAMES = ("cell", "compiler_version", "cuda_home", "source_dir", "build_dir", "install_dir")
+NON_AXIS_VARIABLES = (
+    "cell",
+    "compiler_version",
+    "cuda_home",
+    "source_dir",
+    "build_dir",
+    "install_dir",
+)
+"""The variables that `{{ … }}` may use besides the axes."""
 LONGEST_ID = 100
 
+_ID_HASH_LENGTH = 8
 _SPELLINGS = {
     "language": {"c": "c", "c++": "c++", "cxx": "c++", "cpp": "c++"},
     "arch": {
@@ -23,26 +34,49 @@ _SPELLINGS = {
         **dict.fromkeys(["i386", "i686", "x86"], "i386"),
     },
 }
-_COMPILER = re.compile(r"(gcc|g\+\+|clang(?:\+\+)?)(?:[-_ :]?(\d+))?")
-_CUDA = re.compile(r"(?:cuda[-_ :]?|v)?(\d+\.\d+)")
+# "gcc", "g++-13" or "clang 18".
+_COMPILER = re.compile(r"(?P<driver>gcc|g\+\+|clang(?:\+\+)?)(?:[-_ :]?(?P<version>\d+))?")
+# "12.6", "v12.6" or "cuda-12.6".
+_CUDA = re.compile(r"(?:cuda[-_ :]?|v)?(?P<version>\d+\.\d+)")
+# "clang-18", "ubuntu:24.04" or "v1.2.3".
+_NAME_AND_VERSION = re.compile(r"(?P<name>.*?)[-_ :]?v?(?P<version>\d{1,9}(?:\.\d{1,9})*)")
 
 Values = Mapping[str, str]
-"""One value for each declared axis."""
+"""The values of one cell: for each declared axis, the name of one value."""
 
 
 def canonical(axis: str, value: str, catalogue: Catalogue) -> str:
-    """Return the one spelling of a built-in value. Anything else stays as typed."""
+    """Return the standard spelling of a built-in axis's value: `G++ 13` is `gcc-13`.
+
+    An unknown value, or a value of a project's own axis, is returned as typed.
+    """
     folded = value.strip().lower()
     if axis == "distro":
-        return catalogue.find_distro(folded) or str(value)
-    if axis == "compiler" and (match := _COMPILER.fullmatch(folded)):
-        kind = "clang" if match[1].startswith("clang") else "gcc"
-        return f"{kind}-{match[2]}" if match[2] else kind
-    if axis == "cuda" and folded == "none":
-        return folded
-    if axis == "cuda" and (match := _CUDA.fullmatch(folded)):
-        return match[1]
-    return _SPELLINGS.get(axis, {}).get(folded, str(value))
+        spelling = catalogue.find_distro(folded)
+    elif axis == "compiler":
+        spelling = _canonical_compiler(folded)
+    elif axis == "cuda":
+        spelling = _canonical_cuda(folded)
+    else:
+        spelling = _SPELLINGS.get(axis, {}).get(folded)
+    return spelling or str(value)
+
+
+def _canonical_compiler(spelling: str) -> str | None:
+    match = _COMPILER.fullmatch(spelling)
+    if not match:
+        return None
+    kind = "clang" if match["driver"].startswith("clang") else "gcc"
+    if match["version"]:
+        return f"{kind}-{match['version']}"
+    return kind
+
+
+def _canonical_cuda(spelling: str) -> str | None:
+    if spelling == "none":
+        return spelling
+    match = _CUDA.fullmatch(spelling)
+    return match["version"] if match else None
 
 
 def known_values(axis: str, catalogue: Catalogue) -> list[str]:
@@ -56,166 +90,246 @@ def known_values(axis: str, catalogue: Catalogue) -> list[str]:
     return list(dict.fromkeys(_SPELLINGS[axis].values()))
 
 
-def axis_name(name: str) -> str:
-    return name.lower() if name.lower() in (*BUILT_IN, "family") else str(name)
+def canonical_axis_name(name: str) -> str:
+    """Return a built-in axis's name in lower case, and any other name as typed."""
+    if name.lower() in (*BUILT_IN, "family"):
+        return name.lower()
+    return str(name)
+
+
+def variable_name(axis: str) -> str:
+    """Return the name by which `{{ … }}` refers to an axis."""
+    return axis.replace("-", "_")
 
 
 def split_version(value: str) -> tuple[str, str | None]:
-    """Split a value into a name and a version: `clang-18` is ("clang", "18")."""
-    match = re.fullmatch(r"(.*?)[-_ :]?v?(\d{1,9}(?:\.\d{1,9})*)", value)
-    return (match[1], match[2]) if match else (value, None)
+    """Split a value into a name and a version, if it has one: `clang-18` is ("clang", "18")."""
+    match = _NAME_AND_VERSION.fullmatch(value)
+    if not match:
+        return value, None
+    return match["name"], match["version"]
 
 
 @dataclass(frozen=True, slots=True)
-class Value:
+class AxisValue:
     """One value of an axis, with its settings."""
 
     name: str
+    """The canonical spelling."""
     typed: str
+    """The spelling in the file, which knows its position."""
     settings: Settings
 
 
+class _IdPart(NamedTuple):
+    """What one value of an axis adds to the id of a cell."""
+
+    text: str
+    is_unique: bool
+    """False if another value gives the same text, so that the id needs a hash as well."""
+
+
 class Axes:
-    """The declared axes, in file order."""
+    """The axes that a file declares, in its order. Making one reports their mistakes."""
 
     def __init__(self, config: Config, catalogue: Catalogue, problems: Problems) -> None:
         self.catalogue = catalogue
-        self.declared: dict[str, dict[str, Value]] = {}
+        self.declared: dict[str, dict[str, AxisValue]] = {}
+        """The values of each axis. Both are keyed by their canonical names."""
         self.typed_names: dict[str, str] = {}
+        """The name of each axis as the file has it, which knows its position."""
         self._config = config
-        for typed, values in config.axes.items():
-            if self._is_usable(typed, values, problems):
-                self.typed_names[axis_name(typed)] = typed
-                self.declared[axis_name(typed)] = self._values(axis_name(typed), values, problems)
-        self._id_parts = self._name_values()
+        for typed_name, values in config.axes.items():
+            if self._check_axis(typed_name, values, problems):
+                axis = canonical_axis_name(typed_name)
+                self.typed_names[axis] = typed_name
+                self.declared[axis] = self._read_values(axis, values, problems)
+        self._id_parts = _id_parts(self.declared)
 
     def values_of(self, axis: str) -> list[str]:
-        """List what a selector can name. A built-in axis that is left out has its default value."""
+        """List the values that a selector can name. An undeclared axis has only its default."""
         if axis in self.declared:
             return list(self.declared[axis])
-        return ["apt", "dnf"] if axis == "family" else [DEFAULTS[axis]]
+        if axis == "family":
+            return ["apt", "dnf"]
+        return [DEFAULTS[axis]]
 
     def selectable(self) -> list[str]:
+        """List the axes that a selector can name. These include `family`, the package manager."""
         return list(dict.fromkeys([*self.declared, *DEFAULTS, "family"]))
 
     def family_of(self, distro: str) -> str:
+        """Return the package manager, `apt` or `dnf`, of a value of the distro axis."""
         value = self.declared.get("distro", {}).get(distro)
-        known = self.catalogue.distros.get(distro) if value else None
-        own = value.settings.family if value else None
-        return str(own or (known and known.family) or self._config.settings.family or "apt")
+        if value and value.settings.family:
+            return str(value.settings.family)
+        if value and distro in self.catalogue.distros:
+            return str(self.catalogue.distros[distro].family)
+        return str(self._config.settings.family or "apt")
 
-    def with_base(self, values: Values) -> Values:
-        """Add the distro, in a file with no such axis. It is "" on the cell's own image."""
-        layers = [self._config.settings, *(self.declared[a][v].settings for a, v in values.items())]
-        own_image = any(layer.image or layer.dockerfile for layer in layers)
-        family = next((layer.family for layer in reversed(layers) if layer.family), "apt")
-        return {**values, "distro": "" if own_image else DEFAULTS["distro"], "family": family}
+    def with_distro_and_family(self, values: Values) -> Values:
+        """Add `distro` and `family` to a cell's values, for selectors where no distro is declared.
+
+        The distro is the default one, or "" if the cell sets an image or a Dockerfile.
+        """
+        layers = [self._config.settings]
+        layers += [self.declared[axis][value].settings for axis, value in values.items()]
+        distro = DEFAULTS["distro"]
+        family = "apt"
+        for layer in layers:
+            if layer.image or layer.dockerfile:
+                distro = ""
+            family = layer.family or family
+        return {**values, "distro": distro, "family": family}
 
     def default_version(self, distro: str, compiler: str) -> str | None:
-        known = self.catalogue.distros.get(distro)
-        entry = known.compilers.get(compiler) if known else None
-        return entry.default if entry else None
+        """Return the version that a bare `gcc` or `clang` has on a distro, if it is known."""
+        entry = self.catalogue.distros.get(distro)
+        if entry is None or compiler not in entry.compilers:
+            return None
+        return entry.compilers[compiler].default
 
     def cell_id(self, values: Values) -> str:
-        parts = [self._id_parts[axis][value] for axis, value in values.items()]
-        name = "_".join([text for text, _ in parts if text]) or "default"
-        if len(name) <= LONGEST_ID and all(unique for _, unique in parts):
-            return name
-        named = [pair for pair, (text, _) in zip(values.items(), parts, strict=True) if text]
-        return f"{name[: LONGEST_ID - 9]}-{digest(named)[:8]}"
+        """Return the id of the cell with these values, such as `gcc-13_cuda-12.6`.
 
-    def _is_usable(self, typed: str, values: Mapping[str, Settings], problems: Problems) -> bool:
-        name = axis_name(typed)
-        variable = name.replace("-", "_")
-        if name == "family" or variable in OTHER_NAMES:
+        An id that would be too long or ambiguous ends in a hash of the values that it names.
+        """
+        parts = [self._id_parts[axis][value] for axis, value in values.items()]
+        name = "_".join([part.text for part in parts if part.text]) or "default"
+        if len(name) <= LONGEST_ID and all(part.is_unique for part in parts):
+            return name
+        named_values = [item for item, part in zip(values.items(), parts, strict=True) if part.text]
+        suffix = "-" + digest(named_values)[:_ID_HASH_LENGTH]
+        return name[: LONGEST_ID - len(suffix)] + suffix
+
+    def _check_axis(self, typed: str, values: Mapping[str, Settings], problems: Problems) -> bool:
+        """Report an axis with a bad name or no values. Return whether the axis can be used."""
+        name = canonical_axis_name(typed)
+        variable = variable_name(name)
+        if name == "family" or variable in NON_AXIS_VARIABLES:
             problems.add(typed, f'"{typed}" cannot name an axis', "It has a meaning of its own.")
-        elif variable in (other.replace("-", "_") for other in self.declared):
+            return False
+        if variable in map(variable_name, self.declared):
             problems.add(typed, f'repeated axis "{typed}"', "Merge the two.")
-        elif not values:
+            return False
+        if not values:
             problems.add(typed, f'axis "{typed}" has no values', "List some, or remove the axis.")
-        else:
-            self._check_for_misspelt_axis(typed, values, problems)
-            return True
-        return False
+            return False
+        self._check_for_misspelt_axis(typed, values, problems)
+        return True
 
     def _check_for_misspelt_axis(
         self, typed: str, values: Mapping[str, Settings], problems: Problems
     ) -> None:
         """Refuse `compilers: [gcc, clang]`, which would give two cells that gcc builds."""
-        if axis_name(typed) in BUILT_IN or any(s != Settings() for s in values.values()):
+        if canonical_axis_name(typed) in BUILT_IN:
+            return
+        if any(settings != Settings() for settings in values.values()):
             return
         for axis in BUILT_IN:
             known = known_values(axis, self.catalogue)
-            all_known = all(canonical(axis, value, self.catalogue) in known for value in values)
-            if all_known and (question := did_you_mean(typed, [axis])):
-                problems.add(typed, f'unknown axis "{typed}"', question)
+            if all(canonical(axis, value, self.catalogue) in known for value in values):
+                question = did_you_mean(typed, [axis])
+                if question:
+                    problems.add(typed, f'unknown axis "{typed}"', question)
 
-    def _values(
+    def _read_values(
         self, axis: str, typed_values: Mapping[str, Settings], problems: Problems
-    ) -> dict[str, Value]:
-        values: dict[str, Value] = {}
+    ) -> dict[str, AxisValue]:
+        """Key an axis's values by their canonical names, and report repeated or unknown ones."""
+        values: dict[str, AxisValue] = {}
         for typed, settings in typed_values.items():
             name = canonical(axis, typed, self.catalogue)
             if name in values:
                 problems.add(typed, f'"{typed}" repeats "{values[name].typed}"', "Remove one.")
             elif axis in BUILT_IN:
-                self._check_known(axis, Text.placed(name, position_of(typed)), settings, problems)
-            values[name] = Value(name, typed, settings)
+                placed_name = Text.placed(name, position_of(typed))
+                self._check_built_in_value(axis, placed_name, settings, problems)
+            values[name] = AxisValue(name, typed, settings)
         return values
 
-    def _check_known(self, axis: str, name: Text, own: Settings, problems: Problems) -> None:
+    def _check_built_in_value(
+        self, axis: str, name: Text, settings: Settings, problems: Problems
+    ) -> None:
+        """Report a value that neither the catalogue nor the project's settings provide."""
         known = known_values(axis, self.catalogue)
-        layers = [own, self._config.settings, *self._config.overrides]
-        if name in known or (axis == "compiler" and _COMPILER.fullmatch(name)):
+        if name in known:
             return
+        if axis == "compiler" and _COMPILER.fullmatch(name):
+            return  # Its version is checked later, against the distro of each cell.
+
+        layers = [settings, self._config.settings, *self._config.overrides]
+        is_provided = False
+        advice = ""
         if axis == "distro":
-            provided = any(layer.image or layer.dockerfile for layer in layers)
-            how = f'For a distro of your own: {name}: {{image: "…", family: apt}}'
+            is_provided = any(layer.image or layer.dockerfile for layer in layers)
+            advice = f'For a distro of your own: {name}: {{image: "…", family: apt}}'
         elif axis == "compiler":
-            provided = any(layer.cc for layer in layers)
-            how = f"For a compiler of your own: {name}: {{cc: …, cxx: …}}"
+            is_provided = any(layer.cc for layer in layers)
+            advice = f"For a compiler of your own: {name}: {{cc: …, cxx: …}}"
         elif axis == "cuda":
-            provided = any(layer.cuda_home for layer in layers) and name[:1].isdigit()
-            how = cuda_home_advice(name)
+            is_provided = any(layer.cuda_home for layer in layers) and name[:1].isdigit()
+            advice = cuda_home_advice(name)
+        if is_provided:
+            return
+
+        has_several_words = " " in name.strip()
+        if has_several_words and canonical(axis, name.split()[0], self.catalogue) in known:
+            fix = "Put a comma between the values."
         else:
-            provided = False
-            how = ""
-        if not provided:
-            fix = f"{suggest(name, known)}\n{how}"
-            if " " in name.strip() and canonical(axis, name.split()[0], self.catalogue) in known:
-                fix = "Put a comma between the values."
-            problems.add(name, f'unknown {axis} "{name}"', fix)
-
-    def _name_values(self) -> dict[str, dict[str, tuple[str, bool]]]:
-        """Work out each value's part of an id, and whether that alone tells it from all others."""
-        raw = {
-            (axis, value): _raw_id_part(axis, value, is_first=index == 0)
-            for axis, values in self.declared.items()
-            for index, value in enumerate(values)
-        }
-        # Built-in axes have a fixed place in the id, so they can only collide with themselves.
-        scope = {axis: axis if axis in BUILT_IN else "" for axis in self.declared}
-        slugs = Counter((scope[axis], slug(text)) for (axis, _), text in raw.items())
-        exact = Counter((scope[axis], text) for (axis, _), text in raw.items())
-        parts: dict[str, dict[str, tuple[str, bool]]] = {axis: {} for axis in self.declared}
-        for (axis, value), text in raw.items():
-            key = scope[axis], slug(text)
-            unique = not text or slugs[key] == 1 or (slug(text) == text and exact[key] == 1)
-            parts[axis][value] = slug(text), unique
-        return parts
+            fix = f"{suggest(name, known)}\n{advice}"
+        problems.add(name, f'unknown {axis} "{name}"', fix)
 
 
-def _raw_id_part(axis: str, value: str, *, is_first: bool) -> str:
+def _id_parts(declared: Mapping[str, Mapping[str, AxisValue]]) -> dict[str, dict[str, _IdPart]]:
+    """Work out, by axis and value, what each value adds to the id of a cell."""
+    # A built-in axis has a fixed place in the id, so its values can only collide with each other.
+    # All other axes share one namespace.
+    namespace_of = {axis: axis if axis in BUILT_IN else "" for axis in declared}
+    labels: dict[tuple[str, str], str] = {}
+    label_counts: Counter[tuple[str, str]] = Counter()
+    slug_counts: Counter[tuple[str, str]] = Counter()
+    for axis, values in declared.items():
+        for index, value in enumerate(values):
+            label = _id_label(axis, value, is_first=index == 0)
+            labels[axis, value] = label
+            label_counts[namespace_of[axis], label] += 1
+            slug_counts[namespace_of[axis], slug(label)] += 1
+
+    parts: dict[str, dict[str, _IdPart]] = {axis: {} for axis in declared}
+    for (axis, value), label in labels.items():
+        text = slug(label)
+        if not label:
+            is_unique = True
+        elif text == label:
+            # Of the labels that share a slug, the one that is spelt so needs no hash.
+            is_unique = label_counts[namespace_of[axis], label] == 1
+        else:
+            is_unique = slug_counts[namespace_of[axis], text] == 1
+        parts[axis][value] = _IdPart(text, is_unique)
+    return parts
+
+
+def _id_label(axis: str, value: str, *, is_first: bool) -> str:
+    """Return how a cell's id names a value, before unsafe characters are replaced.
+
+    The first value of a project's own axis is its default, and is left out of the id.
+    """
     if axis == "language":
         return value.replace("c++", "cxx")
-    if axis in BUILT_IN and axis != "cuda":
+    if axis == "cuda":
+        return f"cuda-{value}"
+    if axis in BUILT_IN:
         return value
-    return "" if is_first and axis != "cuda" else f"{axis}-{value}"
+    if is_first:
+        return ""
+    return f"{axis}-{value}"
 
 
 def cuda_home_advice(version: str) -> str:
-    full = version if version.count(".") == 2 else f"{version}.0"
-    image = f"nvidia/cuda:{full}-devel-ubuntu22.04"
+    """Return advice on taking a CUDA version from NVIDIA's image instead of the catalogue."""
+    full_version = version if version.count(".") == 2 else f"{version}.0"
+    image = f"nvidia/cuda:{full_version}-devel-ubuntu22.04"
     return (
         "To use a toolkit that an image brings, name the image and its distro under axes:\n"
         "  distro: [ubuntu-22.04]\n"

@@ -19,7 +19,16 @@ class PackageRepository(Model, frozen=True, kw_only=True):
 
     source: str
     key: str
+    """The URL of its signing key."""
     fingerprint: str
+
+    def for_version(self, version: str) -> "PackageRepository":
+        """Return a copy with `{version}` and `{fingerprint}` filled in."""
+        return PackageRepository(
+            source=self.source.replace("{version}", version),
+            key=self.key.replace("{fingerprint}", self.fingerprint),
+            fingerprint=self.fingerprint,
+        )
 
 
 class Install(Model, frozen=True, kw_only=True):
@@ -29,20 +38,21 @@ class Install(Model, frozen=True, kw_only=True):
     cc: str = ""
     cxx: str = ""
     sanitizers: Words = ()
-    """The packages that its sanitizers need besides."""
+    """Further packages that the compiler's sanitizers need."""
     cmake: Words = ()
-    """Those that CMake needs beside it: for C++20, and for link-time optimisation."""
+    """Further packages that CMake needs for C++20 and for link-time optimisation."""
     repository: PackageRepository | None = None
     """Where the packages are, if the distro lacks them."""
 
 
 class DistroCompiler(Install, frozen=True, kw_only=True):
-    """The versions of a compiler that one distro has."""
+    """The versions of a compiler that one distro has. Its other fields override the family's."""
 
     default: str | None = None
+    """The version of a bare `gcc` or `clang`."""
     versions: Words = ()
     from_makers: Words = ()
-    """Further ones, which the repository of the compiler's makers has for this distro."""
+    """Further versions, which the repository of the compiler's makers has for this distro."""
 
     @property
     def all_versions(self) -> Words:
@@ -66,15 +76,19 @@ class Distro(Model, frozen=True, kw_only=True):
     aliases: Words = ()
     suite: str | None = None
     prepare: tuple[str, ...] = ()
+    """Commands that run before packages are installed, such as to enable a repository."""
     compilers: dict[str, DistroCompiler] = {}
 
 
 class FamilyCompiler(Model, frozen=True, kw_only=True):
-    """How a family installs a compiler's default version, and any other."""
+    """How the distros of one family install a compiler."""
 
     bare: Install
+    """For the distro's default version."""
     versioned: Install | None = None
+    """For a version that is installed by its number."""
     makers: PackageRepository | None = None
+    """The repository of the compiler's makers, for the versions in `from_makers`."""
 
 
 class FamilyEntry(Model, frozen=True, kw_only=True):
@@ -82,16 +96,20 @@ class FamilyEntry(Model, frozen=True, kw_only=True):
 
     compilers: dict[str, FamilyCompiler]
     prepare: tuple[str, ...] = ()
-    """For a distro that is not in the catalogue."""
+    """The `prepare` commands of a distro that is not in the catalogue."""
 
 
 class Cuda(Model, frozen=True, kw_only=True):
-    """A CUDA version: its wheels, and the newest host compilers and glibc that its nvcc accepts."""
+    """A CUDA version: the wheels that install it, and what it works with."""
 
     wheels: Words
+    """The wheels with the headers and the runtime."""
     nvcc: Words = ()
+    """Further wheels for a cell that uses nvcc."""
     newest: dict[str, str] = {}
+    """The newest `gcc`, `clang` and `glibc` that its nvcc accepts."""
     architectures: Words = ("amd64", "arm64")
+    """The CPU architectures for which the wheels exist."""
 
 
 class Catalogue(Model, frozen=True, kw_only=True):
@@ -100,24 +118,34 @@ class Catalogue(Model, frozen=True, kw_only=True):
     distros: dict[str, Distro] = {}
     families: dict[str, FamilyEntry] = {}
     packages: dict[str, dict[str, Words]] = {}
+    """For each portable name, the native packages by distro or family."""
     package_paths: dict[str, dict[str, dict[str, str]]] = {}
+    """For each package, the entries that it puts before path variables, by family."""
     cuda: dict[str, Cuda] = {}
     cuda_packages: dict[str, dict[str, Words]] = {}
+    """For each name that `cuda-packages` accepts, what to install by CUDA version."""
     cuda_architectures: dict[str, Words] = {}
+    """For each GPU, the first CUDA version that compiles for it and, if there is one, the last."""
 
     def cuda_parts(self, package: str, version: str) -> Words:
-        entry = self.cuda_packages.get(package, {})
-        keys = (version, version.partition(".")[0], "any")
-        return next((entry[key] for key in keys if key in entry), ())
+        """Return the wheels and conda packages that give a CUDA version one of `cuda-packages`."""
+        parts_by_version = self.cuda_packages.get(package, {})
+        major_version = version.partition(".")[0]
+        for key in (version, major_version, "any"):
+            if key in parts_by_version:
+                return parts_by_version[key]
+        return ()
 
     def find_distro(self, spelling: str) -> str | None:
-        wanted = _bare_letters(spelling)
+        """Return the name of the distro with this name, image or alias, ignoring punctuation."""
+        wanted = _fold_spelling(spelling)
         for name, distro in self.distros.items():
-            if wanted in map(_bare_letters, (name, distro.image, *distro.aliases)):
+            if wanted in map(_fold_spelling, (name, distro.image, *distro.aliases)):
                 return str(name)
         return None
 
     def compiler_names(self) -> list[str]:
+        """List `gcc`, `clang`, and each version that some distro has, such as `gcc-13`."""
         names = ["gcc", "clang"]
         for distro in self.distros.values():
             for kind, compiler in distro.compilers.items():
@@ -127,55 +155,87 @@ class Catalogue(Model, frozen=True, kw_only=True):
     def compiler(
         self, distro: Distro | None, family: str, kind: str, version: str | None
     ) -> Install | None:
-        """Say how to get a compiler, if there is a way. No `distro` means an unknown one."""
-        general = self.families[family].compilers.get(kind)
-        own = distro.compilers.get(kind) if distro else DistroCompiler()
-        if general is None or own is None:
+        """Return how to install a compiler, or None if the catalogue has no way.
+
+        `distro` is None for one that is not in the catalogue, and `version` for the default.
+        """
+        family_compiler = self.families[family].compilers.get(kind)
+        distro_compiler = distro.compilers.get(kind) if distro else DistroCompiler()
+        if family_compiler is None or distro_compiler is None:
             return None
-        if distro and version not in (None, *own.all_versions):
-            return None
-        version = version or own.default
-        if version is None or (version == own.default and general.versioned is None):
-            return general.bare
-        usual = general.versioned or Install()
-        repository = None
-        if version in own.from_makers and (makers := own.repository or general.makers):
-            source = makers.source.replace("{version}", version)
-            key = makers.key.replace("{fingerprint}", makers.fingerprint)
-            repository = PackageRepository(source=source, key=key, fingerprint=makers.fingerprint)
-            own = DistroCompiler()  # its packages have the family's names
-        if not (own.cc or usual.cc):
+        if distro and version is not None and version not in distro_compiler.all_versions:
             return None
 
-        def names(templates: Iterable[str]) -> tuple[str, ...]:
-            return tuple(name.replace("{version}", version) for name in templates)
-
-        of_default = general.bare.packages if version == own.default else ()
-        return Install(
-            packages=(*names(own.packages or usual.packages), *of_default),
-            sanitizers=names(own.sanitizers or usual.sanitizers),
-            cmake=names(own.cmake or usual.cmake),
-            cc=(own.cc or usual.cc).replace("{version}", version),
-            cxx=(own.cxx or usual.cxx).replace("{version}", version),
-            repository=repository,
-        )
+        version = version or distro_compiler.default
+        if version is None:
+            return family_compiler.bare
+        if version == distro_compiler.default and family_compiler.versioned is None:
+            return family_compiler.bare
+        return _versioned_install(family_compiler, distro_compiler, version)
 
     def package_names(self, names: Iterable[str], distro: str, family: str) -> list[str]:
-        """List the distro's own names, sorted so that their order rebuilds nothing."""
-        found: set[str] = set()
+        """Translate portable package names into a distro's. An unknown name stays as it is.
+
+        The result is sorted, so that reordering `packages` rebuilds no image.
+        """
+        native_names: set[str] = set()
         for name in names:
             entry = self.packages.get(name, {})
-            found.update(entry.get(distro, entry.get(family, [name])))
-        return sorted(map(str, found))
+            if distro in entry:
+                native_names.update(entry[distro])
+            elif family in entry:
+                native_names.update(entry[family])
+            else:
+                native_names.add(name)
+        return sorted(map(str, native_names))
 
     def portable_names(self, family: str) -> dict[str, str]:
-        """Map each of a family's packages that the catalogue has a name for to that name."""
-        return {own: name for name, each in self.packages.items() for own in each.get(family, ())}
+        """Map a family's native package names to the catalogue's portable ones."""
+        portable_names = {}
+        for portable_name, entry in self.packages.items():
+            for native_name in entry.get(family, ()):
+                portable_names[native_name] = portable_name
+        return portable_names
+
+
+def _versioned_install(
+    family_compiler: FamilyCompiler, distro_compiler: DistroCompiler, version: str
+) -> Install | None:
+    """Fill in the family's template for one version, with the distro's overrides on top."""
+    template = family_compiler.versioned or Install()
+    overrides = distro_compiler
+    repository = None
+    makers = distro_compiler.repository or family_compiler.makers
+    if makers and version in distro_compiler.from_makers:
+        repository = makers.for_version(version)
+        overrides = DistroCompiler()  # The makers' packages have the family's names.
+    cc = overrides.cc or template.cc
+    cxx = overrides.cxx or template.cxx
+    if not cc:
+        return None
+
+    def with_version(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name.replace("{version}", version) for name in names)
+
+    packages = with_version(overrides.packages or template.packages)
+    if version == overrides.default:
+        packages += family_compiler.bare.packages
+    return Install(
+        packages=packages,
+        sanitizers=with_version(overrides.sanitizers or template.sanitizers),
+        cmake=with_version(overrides.cmake or template.cmake),
+        cc=cc.replace("{version}", version),
+        cxx=cxx.replace("{version}", version),
+        repository=repository,
+    )
 
 
 @functools.lru_cache(maxsize=4)
 def load_catalogue(files: tuple[tuple[str, bytes], ...]) -> Catalogue:
-    """Read catalogues. Entries of later files are added to, or replace, those of earlier ones."""
+    """Read catalogue files, each given as its name and contents, into one catalogue.
+
+    Entries of later files are added to, or replace, those of earlier ones.
+    """
     problems = Problems()
     sections: dict[str, dict[str, Any]] = {name: {} for name in Catalogue.__struct_fields__}
     for name, data in files:
@@ -186,5 +246,6 @@ def load_catalogue(files: tuple[tuple[str, bytes], ...]) -> Catalogue:
     return Catalogue(**sections)
 
 
-def _bare_letters(name: str) -> str:
+def _fold_spelling(name: str) -> str:
+    """Drop case and separators, so that `Ubuntu 24.04` equals `ubuntu:24.04`."""
     return re.sub(r"[\s:_.-]", "", name.lower())

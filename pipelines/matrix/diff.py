@@ -1,7 +1,8 @@
-"""What an edit to matrix.yaml does to each tier."""
+"""Compares two versions of a matrix.yaml, tier by tier."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from pipelines.config.merge import set_values, shown_value
 from pipelines.matrix.cells import Cell
@@ -11,15 +12,15 @@ from pipelines.matrix.pairwise import pairs_of
 
 @dataclass(frozen=True, slots=True)
 class TierDiff:
-    """What an edit does to one tier."""
+    """What an edit does to one tier. Cells are named by their ids. False if nothing differs."""
 
     tier: str
     added: list[str]
     removed: list[str]
     changed: list[str]
-    """Cells that stay, with other settings."""
+    """The cells that stay, with other settings."""
     changes: dict[str, list[str]]
-    """For each of those cells, what became of each setting that differs."""
+    """For each changed cell, a line for each setting that differs."""
     uncovered: list[str]
     """Pairs of values that some cell had, and none has now."""
 
@@ -28,48 +29,85 @@ class TierDiff:
 
 
 def diff_tiers(old: Matrix | None, new: Matrix, only: str | None = None) -> list[TierDiff]:
-    tiers = dict.fromkeys([*new.tiers.names, *(old.tiers.names if old else ())])
-    return [_diff(tier, old, new) for tier in tiers if only in (None, tier)]
+    """Compare each tier that either matrix has, or only one. `old` is None for a new file."""
+    tiers = list(new.tiers.names)
+    if old:
+        tiers += [tier for tier in old.tiers.names if tier not in new.tiers.names]
+    return [_diff_tier(tier, old, new) for tier in tiers if only is None or tier == only]
 
 
-def _cells(matrix: Matrix | None, tier: str) -> dict[str, Cell]:
-    found = matrix.tiers.resolve(tier).cells if matrix and tier in matrix.tiers.names else []
-    return {cell.id: cell for cell in found}
+def _cells_by_id(matrix: Matrix | None, tier: str) -> dict[str, Cell]:
+    if matrix is None or tier not in matrix.tiers.names:
+        return {}
+    return {cell.id: cell for cell in matrix.tiers.resolve(tier).cells}
 
 
-def _diff(tier: str, before: Matrix | None, after: Matrix) -> TierDiff:
-    old = _cells(before, tier)
-    new = _cells(after, tier)
-    # The work of a tier that is gone may have passed to any other.
-    heirs = [tier] if tier in after.tiers.names else after.tiers.names
-    cells = [cell for heir in heirs for cell in _cells(after, heir).values()]
-    covered = {frozenset(pair) for cell in cells for pair in pairs_of(cell.values)}
-    covered |= {frozenset([item]) for cell in cells for item in cell.values.items()}
-    had = dict.fromkeys(pair for cell in old.values() for pair in pairs_of(cell.values))
-    lost = (pair for pair in had if pair and frozenset(pair) not in covered)
-    changes = {n: found for n in new if n in old and (found := list(_changes(old[n], new[n])))}
+def _diff_tier(tier: str, old: Matrix | None, new: Matrix) -> TierDiff:
+    old_cells = _cells_by_id(old, tier)
+    new_cells = _cells_by_id(new, tier)
+
+    changes = {}
+    for cell_id, new_cell in new_cells.items():
+        if cell_id in old_cells:
+            lines = _setting_changes(old_cells[cell_id], new_cell)
+            if lines:
+                changes[cell_id] = lines
+
+    if tier in new.tiers.names:
+        successors = list(new_cells.values())
+    else:
+        # The work of a tier that is gone may have passed to any other.
+        successors = list(new.tiers.all_cells())
+
     return TierDiff(
         tier,
-        added=[name for name in new if name not in old],
-        removed=[name for name in old if name not in new],
+        added=[cell_id for cell_id in new_cells if cell_id not in old_cells],
+        removed=[cell_id for cell_id in old_cells if cell_id not in new_cells],
         changed=list(changes),
         changes=changes,
-        uncovered=[" with ".join(f"{axis}={value}" for axis, value in pair) for pair in lost],
+        uncovered=_uncovered_pairs(old_cells.values(), successors),
     )
 
 
-def _changes(before: Cell, after: Cell) -> Iterator[str]:
-    old, new = (dict(set_values(cell.settings)) for cell in (before, after))
-    for key in {**old, **new}:
-        was = old.get(key)
-        now = new.get(key)
-        if was == now:
-            continue
-        words = []
-        if isinstance(was or now, tuple):
-            was = was or ()
-            now = now or ()
-            for verb, has, lacks in (("lost", was, now), ("gained", now, was)):
-                words += [f"{verb} {shown_value(key, item)}" for item in has if item not in lacks]
-        shown = ["unset" if value is None else shown_value(key, value) for value in (was, now)]
-        yield f"{key}: {', '.join(words) or ' -> '.join(shown)}"
+def _uncovered_pairs(old_cells: Iterable[Cell], new_cells: Iterable[Cell]) -> list[str]:
+    """Describe each pair of values that only old cells have: `compiler=gcc with cuda=12.6`."""
+    # Pairs are compared as sets, since the edit may have reordered the axes.
+    covered: set[frozenset[tuple[str, str]]] = set()
+    for cell in new_cells:
+        covered.update(frozenset(pair) for pair in pairs_of(cell.values))
+        # If the old file had one axis, its "pairs" are single values.
+        covered.update(frozenset([item]) for item in cell.values.items())
+
+    uncovered = {}
+    for cell in old_cells:
+        for pair in pairs_of(cell.values):
+            if pair and frozenset(pair) not in covered:
+                uncovered[pair] = " with ".join(f"{axis}={value}" for axis, value in pair)
+    return list(uncovered.values())
+
+
+def _setting_changes(old_cell: Cell, new_cell: Cell) -> list[str]:
+    """Return a line for each setting that differs between two versions of a cell."""
+    old_settings = dict(set_values(old_cell.settings))
+    new_settings = dict(set_values(new_cell.settings))
+    lines = []
+    for key in old_settings | new_settings:
+        old = old_settings.get(key)
+        new = new_settings.get(key)
+        if old != new:
+            lines.append(f"{key}: {_describe_change(key, old, new)}")
+    return lines
+
+
+def _describe_change(key: str, old: Any, new: Any) -> str:
+    """Say which items a list lost and gained, or else give `old -> new`. None means unset."""
+    if isinstance(old or new, tuple):
+        old = old or ()
+        new = new or ()
+        lost = [f"lost {shown_value(key, item)}" for item in old if item not in new]
+        gained = [f"gained {shown_value(key, item)}" for item in new if item not in old]
+        if lost or gained:
+            return ", ".join(lost + gained)
+    shown_old = "unset" if old is None else shown_value(key, old)
+    shown_new = "unset" if new is None else shown_value(key, new)
+    return f"{shown_old} -> {shown_new}"

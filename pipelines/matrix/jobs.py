@@ -1,4 +1,4 @@
-"""Jobs and their variants, resolved and checked."""
+"""Resolves the jobs of a file into their variants, and checks them."""
 
 import graphlib
 import re
@@ -17,21 +17,28 @@ from pipelines.support.text import did_you_mean, slug, suggest
 
 LOCAL_CLUSTER = "containers"
 
+_LONGEST_NAME = 60
+_JOB_NAME = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)
+# A job's files are named after it, and a cell's output folder has these already.
+_RESERVED_JOB_NAMES = ("install", "config")
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class JobVariant:
-    """One variant of a job; a job without variants is its own only one."""
+    """One variant of a job. A job that lists no variants has one, whose `variant` is None."""
 
     job: str
     variant: str | None
     kind: JobKind
     spec: Variant
+    """The job's keys, merged with the variant's."""
     needs: tuple[str, ...]
     when: Selector
     path_filter: PathFilter
 
     @property
     def in_cell(self) -> bool:
+        """Whether the job runs in cells, rather than once on the host."""
         return self.kind.in_cell
 
     def runs_in_tier(self, tier: str) -> bool:
@@ -39,91 +46,150 @@ class JobVariant:
 
 
 def resolve_jobs(config: Config, axes: Axes, problems: Problems) -> dict[str, list[JobVariant]]:
-    """Resolve the jobs: `build` first, then in file order, each after what it needs."""
-    listed = {BUILD: JobConfig()} | config.jobs
+    """Return the variants of each job: `build` first, then in file order, each after its needs."""
+    job_configs = {BUILD: JobConfig()} | config.jobs
     jobs: dict[str, list[JobVariant]] = {}
-    for name, job in listed.items():
-        _check_names(name, job, list(jobs), problems)
-        variants = list(job.variants.items()) or [("", Variant())]
-        jobs[str(name)] = [
-            _resolve(name, variant, merge(Variant, [job, own]), config, axes, problems)
-            for variant, own in variants
-        ]
+    for name, job in job_configs.items():
+        _check_job_name(name, list(jobs), problems)
+        _check_variant_names(job, problems)
+        variant_configs = job.variants or {"": Variant()}
+        variants = []
+        for variant_name, variant_config in variant_configs.items():
+            spec = merge(Variant, [job, variant_config])
+            variants.append(_resolve_variant(name, variant_name, spec, config, axes, problems))
+        jobs[str(name)] = variants
+
     for name, job in config.jobs.items():
         for variant in jobs[name]:
-            _check_keys(name, job, variant, problems)
+            _check_variant(name, job, variant, problems)
             _check_references(variant, list(jobs), config, problems)
     return {name: jobs[name] for name in _job_order(jobs, problems)}
 
 
-def _resolve(
+def _resolve_variant(
     job: str, variant: str, spec: Variant, config: Config, axes: Axes, problems: Problems
 ) -> JobVariant:
+    """Make a JobVariant, with the default needs and path filter where `spec` sets none."""
     kind = kind_of(job, spec)
-    default_needs = (BUILD,) if kind.needs_build else ()
-    has_own_filter = spec.paths is not None or spec.paths_ignore is not None
-    filters = spec if has_own_filter else config
-    path_filter = PathFilter(filters.paths, filters.paths_ignore)
+    needs = spec.needs
+    if needs is None:
+        needs = (BUILD,) if kind.needs_build else ()
+    if spec.paths is None and spec.paths_ignore is None:
+        path_filter = PathFilter(config.paths, config.paths_ignore)
+    else:
+        path_filter = PathFilter(spec.paths, spec.paths_ignore)
     check_filter(path_filter, problems)
     return JobVariant(
         job=str(job),
         variant=str(variant) or None,
         kind=kind,
         spec=spec,
-        needs=default_needs if spec.needs is None else spec.needs,
+        needs=needs,
         when=compile_selector(spec.when, axes, problems),
         path_filter=path_filter,
     )
 
 
-def _check_names(name: str, job: JobConfig, earlier: list[str], problems: Problems) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
-        fix = "Use up to 60 letters, digits, - and _."
+def _check_job_name(name: str, earlier_names: list[str], problems: Problems) -> None:
+    taken_names = [*_RESERVED_JOB_NAMES, *map(str.lower, earlier_names)]
+    if len(name) > _LONGEST_NAME or not _JOB_NAME.fullmatch(name):
+        fix = f"Use up to {_LONGEST_NAME} letters, digits, - and _."
         problems.add(name, f'"{name}" cannot name a job', fix)
-    elif name.lower() in ("install", "config", *map(str.lower, earlier)):
+    elif name.lower() in taken_names:
         fix = "Its files would replace others in the cell's output folder. Choose another name."
         problems.add(name, f'"{name}" cannot name a job', fix)
-    seen: dict[str, str] = {}
-    for variant in job.variants:
-        if not 0 < len(variant) <= 60:
-            problems.add(variant, "a variant's name takes 1 to 60 characters", "Rename it.")
-        elif (other := seen.setdefault(slug(variant), variant)) != variant:
-            problems.add(variant, f'variant "{variant}" is too much like "{other}"', "Rename it.")
 
 
-def _check_keys(name: str, job: JobConfig, variant: JobVariant, problems: Problems) -> None:
+def _check_variant_names(job: JobConfig, problems: Problems) -> None:
+    """Report a name of the wrong length, and two names that would give the same file name."""
+    name_by_slug: dict[str, str] = {}
+    for name in job.variants:
+        if not 0 < len(name) <= _LONGEST_NAME:
+            message = f"a variant's name takes 1 to {_LONGEST_NAME} characters"
+            problems.add(name, message, "Rename it.")
+        elif slug(name) in name_by_slug:
+            earlier = name_by_slug[slug(name)]
+            problems.add(name, f'variant "{name}" is too much like "{earlier}"', "Rename it.")
+        else:
+            name_by_slug[slug(name)] = name
+
+
+def _check_variant(name: str, job: JobConfig, variant: JobVariant, problems: Problems) -> None:
+    """Check the keys of one variant. `name` is the job's as typed, which knows its position."""
     spec = variant.spec
-    kind = variant.kind
-    keys = {key.partition(".")[0] for key, value in set_values(spec) if value is not False}
-    keys |= {"variants"} if job.variants else set()
-    keys |= {"metrics"} if spec.metrics else set()
+    keys = _keys_in_use(job, spec)
     for metric_name, metric in spec.metrics.items():
         _check_metric(metric_name, metric, problems)
-    for key in sorted(keys - kind.keys - {kind.name}):
-        problems.add(name, f'"{key}" has no meaning in job "{name}"', misplaced_key_fix(key, kind))
-    for key, why in kind.required:
-        if key not in keys:
-            problems.add(name, f'job "{name}" has {kind.name} but no "{key}"', why)
-    if kind.reads_build and spec.needs == ():
-        problems.add(name, f'job "{name}" has {kind.name}, which needs the build', "Remove needs.")
-    if spec.analyse and spec.analyse not in (known := analyser_names()):
-        problems.add(
-            spec.analyse, f'unknown analyser "{spec.analyse}"', suggest(spec.analyse, known)
-        )
-    if len(tools := sorted(keys.intersection(INSTRUMENT_KEYS))) > 1:
-        problems.add(name, f"{' and '.join(tools)} do not work together", "Give each a job.")
-    runs_tests = (name == "unit" or keys.intersection(INSTRUMENT_KEYS)) and spec.needs != ()
-    if kind.name == "command" and spec.run is None and not runs_tests:
-        meant = "" if name == "unit" else did_you_mean(name, ["unit"])
-        problems.add(
-            name, f'job "{name}" has nothing to run', f"Give it run or nox. {meant}".strip()
-        )
-    if spec.run is not None and not spec.run.strip():
-        problems.add(spec.run, f'job "{name}" has nothing to run', "Give it a command.")
+    _check_keys_suit_kind(name, variant, keys, problems)
+    _check_tools(name, spec, keys, problems)
+    _check_command(name, variant, keys, problems)
     for line in spec.expect:
         if not line.strip() or "\n" in line.rstrip("\n"):
             problems.add(line, "each expect is a part of one line", "Write a list, a line an item.")
-    for pattern in (*spec.artifacts, *filter(None, [spec.coverage_file])):
+    _check_output_paths(spec, problems)
+
+
+def _keys_in_use(job: JobConfig, spec: Variant) -> set[str]:
+    """Return the top-level keys that a variant sets to anything but false."""
+    keys = set()
+    for dotted_key, value in set_values(spec):
+        if value is not False:
+            keys.add(dotted_key.partition(".")[0])
+    if job.variants:
+        keys.add("variants")
+    if spec.metrics:  # `set_values` yields nothing for a metric with no keys.
+        keys.add("metrics")
+    return keys
+
+
+def _check_keys_suit_kind(
+    name: str, variant: JobVariant, keys: set[str], problems: Problems
+) -> None:
+    """Report the keys that the job's kind does not take, and the required ones that it lacks."""
+    kind = variant.kind
+    for key in sorted(keys - kind.keys - {kind.name}):
+        problems.add(name, f'"{key}" has no meaning in job "{name}"', misplaced_key_fix(key, kind))
+    for key, reason in kind.required:
+        if key not in keys:
+            problems.add(name, f'job "{name}" has {kind.name} but no "{key}"', reason)
+    if kind.reads_build and variant.spec.needs == ():
+        problems.add(name, f'job "{name}" has {kind.name}, which needs the build', "Remove needs.")
+
+
+def _check_tools(name: str, spec: Variant, keys: set[str], problems: Problems) -> None:
+    """Report an unknown analyser, and a job with two instruments, such as valgrind and another."""
+    if spec.analyse:
+        analysers = analyser_names()
+        if spec.analyse not in analysers:
+            fix = suggest(spec.analyse, analysers)
+            problems.add(spec.analyse, f'unknown analyser "{spec.analyse}"', fix)
+    instruments = sorted(keys.intersection(INSTRUMENT_KEYS))
+    if len(instruments) > 1:
+        problems.add(name, f"{' and '.join(instruments)} do not work together", "Give each a job.")
+
+
+def _check_command(name: str, variant: JobVariant, keys: set[str], problems: Problems) -> None:
+    """Report a job with nothing to run."""
+    spec = variant.spec
+    if spec.run is not None:
+        if not spec.run.strip():
+            problems.add(spec.run, f'job "{name}" has nothing to run', "Give it a command.")
+        return
+
+    # Without `run`, these jobs run the build system's tests, for which they need the build.
+    defaults_to_tests = name == "unit" or not keys.isdisjoint(INSTRUMENT_KEYS)
+    runs_tests = defaults_to_tests and spec.needs != ()
+    if variant.kind.name == "command" and not runs_tests:
+        question = "" if name == "unit" else did_you_mean(name, ["unit"])
+        fix = f"Give it run or nox. {question}".strip()
+        problems.add(name, f'job "{name}" has nothing to run', fix)
+
+
+def _check_output_paths(spec: Variant, problems: Problems) -> None:
+    patterns = list(spec.artifacts)
+    if spec.coverage_file:
+        patterns.append(spec.coverage_file)
+    for pattern in patterns:
         if pattern.startswith("/") or ".." in pattern.split("/"):
             fix = "Name files under the folder in which the job runs."
             problems.add(pattern, f'artifact "{pattern}" is outside the job\'s folder', fix)
@@ -140,37 +206,47 @@ def _check_metric(name: str, metric: Metric, problems: Problems) -> None:
         problems.add(name, f'the min of "{name}" is above its max', "Swap them.")
 
 
-def _check_references(job: JobVariant, jobs: list[str], config: Config, problems: Problems) -> None:
-    for need in job.needs:
-        if need not in jobs:
-            problems.add(need, f'unknown job "{need}"', suggest(need, jobs))
-    if job.spec.tiers == ():
-        problems.add(None, f'job "{job.job}" is in no tier', "Name a tier, or remove the key.")
-    for tier in job.spec.tiers or ():
+def _check_references(
+    variant: JobVariant, job_names: list[str], config: Config, problems: Problems
+) -> None:
+    """Report the jobs, tiers and clusters that a variant names and the file does not define."""
+    for need in variant.needs:
+        if need not in job_names:
+            problems.add(need, f'unknown job "{need}"', suggest(need, job_names))
+    if variant.spec.tiers == ():
+        problems.add(None, f'job "{variant.job}" is in no tier', "Name a tier, or remove the key.")
+    for tier in variant.spec.tiers or ():
         if tier not in config.tiers:
             problems.add(tier, f'unknown tier "{tier}"', suggest(tier, config.tiers))
     clusters = [LOCAL_CLUSTER, *config.clusters]
-    if (cluster := job.spec.cluster) and cluster not in clusters:
+    cluster = variant.spec.cluster
+    if cluster and cluster not in clusters:
         problems.add(cluster, f'unknown cluster "{cluster}"', suggest(cluster, clusters))
 
 
 def _job_order(jobs: dict[str, list[JobVariant]], problems: Problems) -> list[str]:
-    needs = {
-        name: [need for variant in variants for need in variant.needs if need in jobs]
-        for name, variants in jobs.items()
-    }
+    """Order the jobs by their needs. If these form a cycle, report it and keep the file's order."""
+    needs: dict[str, list[str]] = {}
+    for name, variants in jobs.items():
+        needs[name] = []
+        for variant in variants:
+            needs[name] += [need for need in variant.needs if need in jobs]
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
-        cycle = error.args[1][::-1]
-        culprit = next(need for need in needs[cycle[0]] if need == cycle[1])
-        problems.add(culprit, f"jobs need each other: {' -> '.join(cycle)}", "Remove one need.")
+        cycle = list(reversed(error.args[1]))  # Now each job needs the next.
+        # Point at the entry of `needs`, which knows its position.
+        typed_need = next(need for need in needs[cycle[0]] if need == cycle[1])
+        problems.add(typed_need, f"jobs need each other: {' -> '.join(cycle)}", "Remove one need.")
         return list(jobs)
     return in_order_of_need(needs)
 
 
 def in_order_of_need(needs: Mapping[str, Sequence[str]]) -> list[str]:
-    """List names as they are written, except that each comes after those that it needs."""
+    """List the keys of `needs` in their order, except that each comes after those that it needs.
+
+    There must be no cycle. A need that is not itself a key is ignored.
+    """
     ordered: dict[str, None] = {}
 
     def place(name: str) -> None:

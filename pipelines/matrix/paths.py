@@ -7,25 +7,38 @@ from dataclasses import dataclass
 
 from pipelines.config.problems import Problems
 
-_TOKEN = re.compile(r"\\.|\*\*/|\*\*|\[[^\]]*\]?|.", re.DOTALL)
-_CLASS = re.compile(r"\[(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9])+\]")
-_WILDCARDS = {"*": "[^/]*", "**": ".*", "**/": "(?:.+/)?"}
+_TOKEN = re.compile(
+    r"""
+      \\.            # an escaped character
+    | \*\*/ | \*\*   # the wildcards that cross folders
+    | \[[^\]]*\]?    # a character class, closed or not
+    | .              # any other character
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+# The classes that GitHub accepts, which hold only letters, digits and ranges: "[CB]", "[0-9a-f]".
+_CHARACTER_CLASS = re.compile(r"\[(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9])+\]")
+_SPECIAL_CHARACTER = re.compile(r"([\[?*+\\!])")
+# A shell's "{c,h}", which GitHub takes literally.
+_BRACE_EXPANSION = re.compile(r"\{.*,.*\}")
+_WILDCARD_REGEXES = {"*": "[^/]*", "**": ".*", "**/": "(?:.+/)?"}
 
 
 @dataclass(frozen=True, slots=True)
 class PathFilter:
-    """The changes that start a job."""
+    """The `paths` and `paths-ignore` of a job, which say which changed files start it."""
 
     paths: tuple[str, ...] | None = None
     ignore: tuple[str, ...] | None = None
 
     def selects(self, path: str) -> bool:
-        wanted = self.paths is None or matches(self.paths, path)
-        return wanted and not matches(self.ignore or (), path)
+        """Return whether a change to this file starts the job."""
+        is_included = self.paths is None or matches(self.paths, path)
+        return is_included and not matches(self.ignore or (), path)
 
 
 def matches(patterns: Sequence[str], path: str) -> bool:
-    """Say whether patterns select a path. The last one that matches decides."""
+    """Return whether patterns select a path. The last that matches decides, and `!` negates."""
     for pattern in reversed(patterns):
         if _compile(pattern.removeprefix("!")).fullmatch(path):
             return not pattern.startswith("!")
@@ -33,56 +46,68 @@ def matches(patterns: Sequence[str], path: str) -> bool:
 
 
 def escape(path: str) -> str:
-    return re.sub(r"([\[?*+\\!])", r"\\\1", path)
+    """Return a pattern that matches exactly this path."""
+    return _SPECIAL_CHARACTER.sub(r"\\\1", path)
 
 
 def check_patterns(patterns: Sequence[str] | None, problems: Problems) -> None:
-    for pattern in patterns or ():
-        if not pattern or pattern.removeprefix("!").startswith("./"):
+    """Report the invalid patterns in a list of paths or of branches."""
+    if not patterns:
+        return
+    for pattern in patterns:
+        body = pattern.removeprefix("!")
+        if not pattern or body.startswith("./"):
             fix = 'Patterns start at the root of the repository, with no "./".'
             problems.add(pattern, f'invalid path pattern "{pattern}"', fix)
         try:
-            _compile(pattern.removeprefix("!"))
+            _compile(body)
         except (ValueError, re.error) as error:
             problems.add(pattern, f'invalid path pattern "{pattern}"', str(error))
-    if patterns and all(pattern.startswith("!") for pattern in patterns):
+    if all(pattern.startswith("!") for pattern in patterns):
         fix = 'Put "**" first, or use paths-ignore.'
         problems.add(patterns[0], 'a list of only "!" patterns matches nothing', fix)
 
 
 def check_filter(path_filter: PathFilter, problems: Problems) -> None:
-    """Refuse invalid patterns, and valid ones that never match and so skip jobs for good."""
+    """Report invalid patterns, and valid ones that never match and so skip jobs for good."""
     for patterns in (path_filter.paths, path_filter.ignore):
         check_patterns(patterns, problems)
         for pattern in patterns or ():
-            if pattern.endswith("/") or pattern.removeprefix("!").startswith("/"):
-                better = re.sub("/$", "/**", pattern.replace("!/", "!").lstrip("/"))
-                problems.add(pattern, f'"{pattern}" matches no file', f'Write "{better}".')
-            elif re.search(r"\{.*,.*\}", pattern):
-                problems.add(pattern, "path patterns have no {a,b}", "List each pattern.")
+            _check_can_match_a_file(pattern, problems)
     if path_filter.paths == ():
         problems.add(None, '"paths" is empty, so no change would ever match', "Remove the key.")
 
 
+def _check_can_match_a_file(pattern: str, problems: Problems) -> None:
+    if pattern.endswith("/") or pattern.removeprefix("!").startswith("/"):
+        without_leading_slash = pattern.replace("!/", "!").lstrip("/")
+        corrected = re.sub("/$", "/**", without_leading_slash)
+        problems.add(pattern, f'"{pattern}" matches no file', f'Write "{corrected}".')
+    elif _BRACE_EXPANSION.search(pattern):
+        problems.add(pattern, "path patterns have no {a,b}", "List each pattern.")
+
+
 @functools.cache
 def _compile(pattern: str) -> re.Pattern[str]:
+    """Translate a pattern, without its `!`, into a regex. A ValueError's message is the fix."""
     regex = ""
-    repeatable = False
+    last_is_repeatable = False
     for token in _TOKEN.findall(pattern):
         if token in ("?", "+"):
-            if not repeatable:
+            if not last_is_repeatable:
                 raise ValueError(f'"{token}" repeats the character before it. Write \\{token}.')
             regex += token
-            repeatable = False
-        elif token in _WILDCARDS:
-            regex += _WILDCARDS[token]
-            repeatable = False
+            last_is_repeatable = False
+        elif token in _WILDCARD_REGEXES:
+            regex += _WILDCARD_REGEXES[token]
+            last_is_repeatable = False
         elif token.startswith("["):
-            if not _CLASS.fullmatch(token):
+            if not _CHARACTER_CLASS.fullmatch(token):
                 raise ValueError("[…] takes letters, digits and ranges such as a-z. Write \\[.")
             regex += token
-            repeatable = True
+            last_is_repeatable = True
         else:
-            regex += re.escape(token[-1])
-            repeatable = True
+            character = token[-1]  # Without the backslash, if it is escaped.
+            regex += re.escape(character)
+            last_is_repeatable = True
     return re.compile(regex, re.DOTALL)

@@ -1,8 +1,9 @@
 """The plan: which job runs in which cell, and after what."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pipelines.config import expressions
 from pipelines.config.scalars import parse_switch_or_text
@@ -17,7 +18,7 @@ from pipelines.support.text import count, suggest
 DEFAULT_TIMEOUT = 3600.0
 
 RunId = tuple[str, str | None, str | None]
-"""Job, cell and variant."""
+"""The name of a run's job, the id of its cell, and the name of its variant."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,11 +27,13 @@ class Run:
 
     job: JobVariant
     cell: Cell | None
+    """None for a job that runs on the host."""
     needs: tuple["Run", ...]
 
     @property
     def id(self) -> RunId:
-        return self.job.job, self.cell.id if self.cell else None, self.job.variant
+        cell_id = self.cell.id if self.cell else None
+        return self.job.job, cell_id, self.job.variant
 
     @property
     def is_build(self) -> bool:
@@ -38,57 +41,73 @@ class Run:
 
     @property
     def build(self) -> "Run | None":
-        """The build whose tree this run works in: the one in its cell that it waits for."""
+        """The build whose tree this run works in: the one in its cell that it waits for, if any."""
         if self.is_build:
             return self
-        builds = (need.build for need in self.needs if need.cell is self.cell)
-        return next((build for build in builds if build), None)
+        for need in self.needs:
+            if need.cell is self.cell:
+                build = need.build
+                if build:
+                    return build
+        return None
 
     @property
     def scope(self) -> Cell | None:
-        """The cell whose work this is; None for a run that speaks for all cells."""
+        """The cell that this run's result is about. None for a `once` job, which is about all."""
         return None if self.job.spec.once else self.cell
 
     @property
     def allowance(self) -> bool | str:
-        """Whether the run may fail: False, True or the reason."""
-        own = self.job.spec.allow_failure
-        if own is None and self.scope:
-            own = self.scope.raw_settings.allow_failure
-        return _allowance(own, self.cell)
+        """Whether the run may fail: False, True or the reason. The job overrides the cell."""
+        allow_failure = self.job.spec.allow_failure
+        if allow_failure is None and self.scope:
+            allow_failure = self.scope.raw_settings.allow_failure
+        return _evaluate_allow_failure(allow_failure, self.cell)
 
     @property
     def timeout(self) -> float:
-        of_cell = self.cell.raw_settings.timeout if self.cell else None
-        return self.job.spec.timeout or of_cell or DEFAULT_TIMEOUT
+        """The limit in seconds: the job's, else the cell's, else the default."""
+        cell_timeout = self.cell.raw_settings.timeout if self.cell else None
+        return self.job.spec.timeout or cell_timeout or DEFAULT_TIMEOUT
 
     def __str__(self) -> str:
         return describe(self.id)
 
 
-def _allowance(value: bool | str | None, cell: Cell | None) -> bool | str:
+def _evaluate_allow_failure(value: bool | str | None, cell: Cell | None) -> bool | str:
+    """Turn `allow-failure` into False, True or the reason. A `{{ … }}` in it may give any."""
     if not isinstance(value, str):
         return bool(value)
-    return parse_switch_or_text(str(cell.render(value) if cell else expressions.render(value, {})))
+    rendered = cell.render(value) if cell else expressions.render(value, {})
+    return parse_switch_or_text(str(rendered))
 
 
-def _cell_for_all(cells: Sequence[Cell]) -> list[Cell]:
+def _cell_for_once_job(cells: Sequence[Cell]) -> Cell:
     """Choose the cell of a `once` job: the first that is not allowed to fail, else the first."""
-    strict = (cell for cell in cells if not _allowance(cell.raw_settings.allow_failure, cell))
-    return [next(strict, cells[0])] if cells else []
+    for cell in cells:
+        if not _evaluate_allow_failure(cell.raw_settings.allow_failure, cell):
+            return cell
+    return cells[0]
 
 
 def describe(run_id: RunId) -> str:
+    """Name a run for a person, as in `smoke (ll) in gcc_cuda-13.0`."""
     job, cell, variant = run_id
-    return job + (f" ({variant})" if variant else "") + (f" in {cell}" if cell else "")
+    description = job
+    if variant:
+        description += f" ({variant})"
+    if cell:
+        description += f" in {cell}"
+    return description
 
 
 @dataclass(frozen=True, slots=True)
 class Changes:
-    """The files that differ from some commit; or, when in `doubt`, why every job must run."""
+    """The files that differ from a base commit, by which --since decides which jobs run."""
 
     files: Sequence[str] = ()
     doubt: str | None = None
+    """If set, the reason why every job must run, whatever its path filter."""
     base: str | None = None
 
 
@@ -102,9 +121,10 @@ class Plan:
     why: dict[str, str] = field(default_factory=dict)
     """Under --since: for each job, why it runs or does not."""
     base: str | None = None
+    """Under --since: the commit that the changes were compared with."""
 
     def narrowed(self, runs: Iterable[Run]) -> "Plan":
-        """Keep only some runs, and what they need."""
+        """Return a plan of only these runs and the runs that they need."""
         wanted = with_needs(runs)
         return Plan(self.tier, [run for run in self.runs if run in wanted])
 
@@ -116,72 +136,100 @@ def make_plan(
     variant: str | None = None,
     changes: Changes | None = None,
 ) -> Plan:
-    """Plan the runs of one job with what they need, or of all jobs."""
-    wanted = _wanted_jobs(matrix, job, variant)
-    if job and not choice.every_cell and (tiers := wanted[0].spec.tiers):
-        chosen = choose(matrix, Choice(tier=tiers[0]))
+    """Plan the runs of all jobs, or of one job and whatever it needs.
+
+    With `changes`, a job whose path filter selects no changed file runs only if another needs it.
+    """
+    wanted = _wanted_variants(matrix, job, variant)
+    if job and not choice.every_cell and wanted[0].spec.tiers:
+        # No flag names a tier, and the default one may not have this job.
+        chosen = choose(matrix, Choice(tier=wanted[0].spec.tiers[0]))
     else:
         chosen = choose(matrix, choice)
     planner = _Planner(matrix, chosen, job)
-    cells_of = {each: planner.cells_for(each) for each in wanted}
+    cells_of = {job_variant: planner.cells_for(job_variant) for job_variant in wanted}
     if not any(cells_of.values()):
         raise _nothing_to_run(wanted[0], chosen)
+
     why: dict[str, str] = {}
-    started = set()
-    for each, cells in cells_of.items():
-        affected, reason = _is_affected(each, changes) if changes else (True, "")
-        if changes and cells and (affected or each.job not in why):
-            why[each.job] = reason
-        for cell in (cells if choice.every_cell else cells[:1]) if affected else ():
-            started.add(planner.run(each, cell).job.job)
-    runs = planner.in_order()
-    needed = {run.job.job for run in runs} - started
-    why |= dict.fromkeys(needed.intersection(why), "runs: another job needs it")
-    return Plan(chosen.tier, runs, why, changes.base if changes else None)
+    started_jobs = set()
+    for job_variant, cells in cells_of.items():
+        if not cells:
+            continue
+        if changes:
+            decision = _apply_path_filter(job_variant, changes)
+            if not decision.runs:
+                why.setdefault(job_variant.job, decision.reason)  # Another variant may run.
+                continue
+            why[job_variant.job] = decision.reason
+        started_jobs.add(job_variant.job)
+        if not choice.every_cell:
+            cells = cells[:1]
+        for cell in cells:
+            planner.add_run(job_variant, cell)
+
+    runs = planner.ordered_runs()
+    for run in runs:
+        if run.job.job in why and run.job.job not in started_jobs:
+            why[run.job.job] = "runs: another job needs it"
+    base = changes.base if changes else None
+    return Plan(chosen.tier, runs, why, base)
 
 
 def runs_of_tiers(matrix: Matrix, tiers: Sequence[str | None], choice: Choice) -> list[Run]:
-    """List each run of any of the tiers once. The choice may leave some tiers empty."""
+    """List each run of any of the tiers once. None stands for the first tier.
+
+    The choice may leave some tiers empty. If it leaves them all empty, that is an InputError.
+    """
     runs: dict[RunId, Run] = {}
-    refusals = []
+    errors = []
     for tier in tiers:
         try:
             plan = make_plan(matrix, dataclasses.replace(choice, matrix=True, tier=tier))
-        except InputError as refusal:
+        except InputError as error:
             if tier and tier not in matrix.tiers.names:
                 raise
-            refusals.append(refusal)
+            errors.append(error)
         else:
-            runs |= {run.id: run for run in plan.runs if run.id not in runs}
-    if refusals and not runs:
-        raise refusals[0]
+            for run in plan.runs:
+                runs.setdefault(run.id, run)
+    if errors and not runs:
+        raise errors[0]
     return list(runs.values())
 
 
 def with_needs(runs: Iterable[Run]) -> set[Run]:
-    found = set(runs)
-    pending = list(found)
+    """Return the runs together with all that they need, directly or not."""
+    closure = set(runs)
+    pending = list(closure)
     while pending:
-        new = set(pending.pop().needs) - found
-        found |= new
-        pending += new
-    return found
+        run = pending.pop()
+        for need in run.needs:
+            if need not in closure:
+                closure.add(need)
+                pending.append(need)
+    return closure
 
 
-def _wanted_jobs(matrix: Matrix, job: str | None, variant: str | None) -> list[JobVariant]:
+def _wanted_variants(matrix: Matrix, job: str | None, variant: str | None) -> list[JobVariant]:
+    """Return the variants that a command names, where None means all. Refuses an unknown name."""
     if job is None:
         return matrix.variants
     if job not in matrix.jobs:
         fix = f"{suggest(job, matrix.jobs, 'Jobs')}\nJobs other than build are listed under jobs."
         raise InputError(f'matrix.yaml has no job "{job}"', fix)
-    found = [each for each in matrix.jobs[job] if variant in (None, each.variant)]
-    if not found:
-        names = [each.variant for each in matrix.jobs[job] if each.variant]
-        raise InputError(f'job "{job}" has no variant "{variant}"', suggest(str(variant), names))
-    return found
+    candidates = matrix.jobs[job]
+    if variant is None:
+        return candidates
+    matching = [candidate for candidate in candidates if candidate.variant == variant]
+    if not matching:
+        names = [candidate.variant for candidate in candidates if candidate.variant]
+        raise InputError(f'job "{job}" has no variant "{variant}"', suggest(variant, names))
+    return matching
 
 
 def _nothing_to_run(job: JobVariant, chosen: Chosen) -> InputError:
+    """Return the error that explains why a job runs in none of the chosen cells."""
     if job.spec.tiers and chosen.tier not in job.spec.tiers:
         fix = f"It runs in: {', '.join(job.spec.tiers)}. Choose one with --tier."
         return InputError(f'job "{job.job}" does not run in tier "{chosen.tier}"', fix)
@@ -189,64 +237,95 @@ def _nothing_to_run(job: JobVariant, chosen: Chosen) -> InputError:
     return InputError(f'job "{job.job}" runs in none of {cells}', f"It runs when {job.when.text}.")
 
 
-def _is_affected(job: JobVariant, changes: Changes) -> tuple[bool, str]:
+class _FilterDecision(NamedTuple):
+    """Whether the changed files start a job, with the reason that the user sees."""
+
+    runs: bool
+    reason: str
+
+
+def _apply_path_filter(job: JobVariant, changes: Changes) -> _FilterDecision:
     if changes.doubt:
-        return True, f"runs: {changes.doubt}"
-    if path := next(filter(job.path_filter.selects, changes.files), None):
-        return True, f"runs: {path} changed"
+        return _FilterDecision(runs=True, reason=f"runs: {changes.doubt}")
     if not changes.files:
-        return False, "does not run: nothing changed"
-    return False, f"does not run: its filters leave out {count(len(changes.files), 'changed file')}"
+        return _FilterDecision(runs=False, reason="does not run: nothing changed")
+    for path in changes.files:
+        if job.path_filter.selects(path):
+            return _FilterDecision(runs=True, reason=f"runs: {path} changed")
+    files = count(len(changes.files), "changed file")
+    return _FilterDecision(runs=False, reason=f"does not run: its filters leave out {files}")
 
 
 class _Planner:
-    """A maker of runs, which makes each once, together with its needs."""
+    """Collects the runs of a plan. Adding a run adds those that it needs, and none twice."""
 
-    def __init__(self, matrix: Matrix, chosen: Chosen, asked_for: str | None) -> None:
+    def __init__(self, matrix: Matrix, chosen: Chosen, requested_job: str | None) -> None:
         self._matrix = matrix
         self._chosen = chosen
-        self._asked_for = asked_for
+        self._requested_job = requested_job
         self._runs: dict[tuple[JobVariant, Cell | None], Run] = {}
-        self._cells: dict[JobVariant, dict[Cell | None, None]] = {}
+        self._cell_sets: dict[JobVariant, dict[Cell | None, None]] = {}
 
     def cells_for(self, job: JobVariant) -> list[Cell | None]:
+        """List the chosen cells in which a job runs. None stands for the host."""
         return list(self._cell_set(job))
 
-    def _cell_set(self, job: JobVariant) -> dict[Cell | None, None]:
-        if job not in self._cells:
-            cells: Sequence[Cell | None] = [None] if job.runs_in_tier(self._chosen.tier) else []
-            if job.in_cell:
-                matching = [cell for cell in self._chosen.cells if self._applies(job, cell)]
-                cells = _cell_for_all(matching) if job.spec.once else matching
-            self._cells[job] = dict.fromkeys(cells)
-        return self._cells[job]
-
-    def _applies(self, job: JobVariant, cell: Cell) -> bool:
-        tiers = self._chosen.tiers_of_named.get(cell, [self._chosen.tier])
-        # A rerun names a job and a cell, and must work whichever tier the two met in.
-        if job.job != self._asked_for:
-            tiers = [self._chosen.tier if self._chosen.tier in tiers else tiers[0]]
-        return any(map(job.runs_in_tier, tiers)) and job.when.matches(cell.values)
-
-    def run(self, job: JobVariant, cell: Cell | None) -> Run:
+    def add_run(self, job: JobVariant, cell: Cell | None) -> Run:
+        """Return the run of a job in a cell, adding it and its needs if it is new."""
         if (job, cell) not in self._runs:
-            self._runs[job, cell] = Run(job, cell, tuple(dict.fromkeys(self._needs(job, cell))))
+            distinct_needs = tuple(dict.fromkeys(self._add_needs(job, cell)))
+            self._runs[job, cell] = Run(job, cell, distinct_needs)
         return self._runs[job, cell]
 
-    def _needs(self, job: JobVariant, cell: Cell | None) -> Iterable[Run]:
+    def ordered_runs(self) -> list[Run]:
+        """List the runs by job and then by cell, which puts each after those that it needs."""
+        job_rank = {job: rank for rank, job in enumerate(self._matrix.variants)}
+        cell_rank = {cell: rank for rank, cell in enumerate(self._chosen.cells)}
+
+        def order(run: Run) -> tuple[int, int]:
+            return job_rank[run.job], cell_rank[run.cell] if run.cell else 0
+
+        return sorted(self._runs.values(), key=order)
+
+    def _cell_set(self, job: JobVariant) -> dict[Cell | None, None]:
+        """Return a job's cells as an ordered set, which is cached since each need looks it up."""
+        if job not in self._cell_sets:
+            self._cell_sets[job] = dict.fromkeys(self._select_cells(job))
+        return self._cell_sets[job]
+
+    def _select_cells(self, job: JobVariant) -> Sequence[Cell | None]:
+        if not job.in_cell:
+            return [None] if job.runs_in_tier(self._chosen.tier) else []
+        cells = [cell for cell in self._chosen.cells if self._runs_in_cell(job, cell)]
+        if job.spec.once and cells:
+            return [_cell_for_once_job(cells)]
+        return cells
+
+    def _runs_in_cell(self, job: JobVariant, cell: Cell) -> bool:
+        """Return whether a job's `tiers` and `when` allow a cell, which may be another tier's."""
+        chosen_tier = self._chosen.tier
+        cell_tiers = self._chosen.tiers_of_named.get(cell, [chosen_tier])
+        if job.job == self._requested_job:
+            # A rerun names a job and a cell, and must work whichever tier the two met in.
+            is_in_tier = any(job.runs_in_tier(tier) for tier in cell_tiers)
+        elif chosen_tier in cell_tiers:
+            is_in_tier = job.runs_in_tier(chosen_tier)
+        else:
+            is_in_tier = job.runs_in_tier(cell_tiers[0])
+        return is_in_tier and job.when.matches(cell.values)
+
+    def _add_needs(self, job: JobVariant, cell: Cell | None) -> Iterator[Run]:
+        """Add and yield the runs that a job waits for in a cell. A run may come more than once."""
         for name in job.needs:
             for needed in self._matrix.jobs[name]:
-                cells = self._cell_set(needed)
-                if cell in cells:
-                    yield self.run(needed, cell)
+                needed_cells = self._cell_set(needed)
+                if cell in needed_cells:
+                    yield self.add_run(needed, cell)
                     continue
+                # A host job waits for every cell, and every cell for a `once` job or a host job.
                 if cell is None or needed.spec.once or not needed.in_cell:
-                    yield from (self.run(needed, other) for other in cells)
-                # The needed job has no run here, so what it would have waited for is ours to.
+                    for other_cell in needed_cells:
+                        yield self.add_run(needed, other_cell)
+                # The needed job has no run in this cell, so this run inherits its needs.
                 if cell and needed.in_cell:
-                    yield from self._needs(needed, cell)
-
-    def in_order(self) -> list[Run]:
-        jobs = {job: i for i, job in enumerate(self._matrix.variants)}
-        cells: dict[Cell | None, int] = {cell: i for i, cell in enumerate(self._chosen.cells)}
-        return sorted(self._runs.values(), key=lambda run: (jobs[run.job], cells.get(run.cell, 0)))
+                    yield from self._add_needs(needed, cell)

@@ -1,4 +1,4 @@
-"""Splitting a plan over machines so that each run is done once and images are built rarely."""
+"""Splits a plan over machines, so that each run is done once and images are built rarely."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from pipelines.errors import InputError
 from pipelines.matrix.plan import Run
 
+# The axes that decide a cell's image, in the order by which cells are sorted into shards.
+_TOOLCHAIN_AXES = ("arch", "distro", "compiler", "language", "cuda")
+
 
 def parse_shard(text: str) -> tuple[int, int]:
+    """Read the I/N of --shard into the shard's number, which counts from 1, and the total."""
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f'--shard takes I/N, not "{text}"', "I counts from 1 to N, as in 2/4.")
-    return int(match[1]), int(match[2])
+    if match:
+        number = int(match[1])
+        total = int(match[2])
+        if 1 <= number <= total:
+            return number, total
+    raise InputError(f'--shard takes I/N, not "{text}"', "I counts from 1 to N, as in 2/4.")
 
 
 def split(runs: Sequence[Run], shards: int) -> list[list[Run]]:
@@ -21,27 +28,36 @@ def split(runs: Sequence[Run], shards: int) -> list[list[Run]]:
     cut into even stretches, so a shard shares images and a compile cache.
     """
     groups = sorted(connected(runs), key=_toolchain_order)
-    used = min(shards, len(groups))
-    shard_of = {run: i * used // len(groups) for i, group in enumerate(groups) for run in group}
-    result: list[list[Run]] = [[] for _ in range(shards)]
+    shards_in_use = min(shards, len(groups))
+    shard_of: dict[Run, int] = {}
+    for position, group in enumerate(groups):
+        shard = position * shards_in_use // len(groups)
+        for run in group:
+            shard_of[run] = shard
+
+    runs_by_shard: list[list[Run]] = [[] for _ in range(shards)]
     for run in runs:
-        result[shard_of[run]].append(run)
-    return result
+        runs_by_shard[shard_of[run]].append(run)
+    return runs_by_shard
 
 
 def connected(runs: Sequence[Run]) -> list[list[Run]]:
+    """Group the runs that must share a machine, since they share a cell or one needs another."""
+    # A union-find forest. Its nodes are the cells, and the runs that have no cell.
     parents: dict[object, object] = {}
 
     def root(run: Run) -> object:
-        key: object = run.cell or run
-        while parents.setdefault(key, key) is not key:
-            parents[key] = parents[parents[key]]
-            key = parents[key]
-        return key
+        node: object = run.cell or run
+        parents.setdefault(node, node)
+        while parents[node] is not node:
+            grandparent = parents[parents[node]]
+            parents[node] = grandparent  # Shortens the path for later look-ups.
+            node = grandparent
+        return node
 
-    present = set(runs)
+    given_runs = set(runs)
     for run in runs:
-        for need in present.intersection(run.needs):
+        for need in given_runs.intersection(run.needs):
             parents[root(run)] = root(need)
     groups: dict[object, list[Run]] = {}
     for run in runs:
@@ -50,6 +66,8 @@ def connected(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _toolchain_order(group: list[Run]) -> list[str]:
-    cell = next((run.cell for run in group if run.cell), None)
-    axes = ("arch", "distro", "compiler", "language", "cuda")
-    return [cell.value(axis) for axis in axes] if cell else []
+    """Return a key that sorts groups by the toolchain of their first cell."""
+    for run in group:
+        if run.cell:
+            return [run.cell.value(axis) for axis in _TOOLCHAIN_AXES]
+    return []

@@ -1,4 +1,4 @@
-"""Mistakes that only show once the whole file is read, and things worth a warning."""
+"""Finds the mistakes that only show once the whole file is read, and what is worth a warning."""
 
 import difflib
 import graphlib
@@ -10,19 +10,35 @@ from pipelines.config.merge import map_strings, merge, plain
 from pipelines.config.model import Common, Config, Settings, Variant
 from pipelines.config.problems import Problem, Problems, position_of
 from pipelines.config.scalars import EXPRESSION
-from pipelines.matrix.axes import BUILT_IN, DEFAULTS, OTHER_NAMES, Axes, cuda_home_advice
-from pipelines.matrix.cells import Cell, Rules
+from pipelines.matrix.axes import (
+    BUILT_IN,
+    DEFAULTS,
+    NON_AXIS_VARIABLES,
+    Axes,
+    AxisValue,
+    cuda_home_advice,
+    variable_name,
+)
+from pipelines.matrix.cells import Cell, CellRules
 from pipelines.matrix.jobs import JobVariant
 from pipelines.matrix.paths import check_patterns
 from pipelines.matrix.provisions import KINDS, Provision
 from pipelines.matrix.tiers import Tiers
 from pipelines.support.text import suggest
 
-_TOOLKIT_VARIABLES = {
+# The environment variables that every cell is given, each with the fix for setting it in `env`.
+_RESERVED_ENV_FIXES = {
     "CC": "Set cc.",
     "CXX": "Set cxx.",
     "CUDA_HOME": "Set cuda-home.",
     **dict.fromkeys(["SOURCE_DIR", "BUILD_DIR", "INSTALL_DIR"], "Choose another name."),
+}
+# These fields decide the toolchain, so their `{{ … }}` cannot use most of what follows from it.
+# Each has the variables that it may use besides the axes.
+_TOOLCHAIN_FIELD_VARIABLES = {
+    "cc": ["compiler_version"],
+    "cxx": ["compiler_version"],
+    "cuda_home": [],
 }
 _CLUSTER_KEYS = {
     "containers": set(),
@@ -39,25 +55,48 @@ _CLUSTER_KEYS = {
     },
 }
 _IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
+_DEPENDENCY_NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
+# Anything of the form "kind(name)", such as "pkgconfig(jansson)" or "pkg-config(glib >= 2)".
+_LOOKS_LIKE_PROVISION = re.compile(r"(?P<kind>[\w-]+)\((?P<name>.*)\)")
+# How alike, from 0 to 1, an unknown kind of provision and a known one are if one is a typo.
+_TYPO_SIMILARITY = 0.8
+# A script's use of its arguments: "$@", "${*}" or "$1".
+_USES_ARGUMENTS = re.compile(r"\$\{?[@*1]")
+# The mark of a conda package or of a wheel's extra: "conda-forge::…" or "cuda-toolkit[…]".
+_CONDA_PACKAGE_OR_EXTRA = re.compile(r"::|\[")
 
 
 def settings_layers(config: Config) -> list[Settings]:
-    values = [settings for axis in config.axes.values() for settings in axis.values()]
-    return [layer for layer in (config.settings, *values, *config.overrides) if layer != Settings()]
+    """List the non-empty layers of cells' settings: top level, axis values and overrides."""
+    layers = [config.settings]
+    for values in config.axes.values():
+        layers.extend(values.values())
+    layers.extend(config.overrides)
+    return [layer for layer in layers if layer != Settings()]
 
 
 def common_layers(config: Config) -> list[Common]:
-    """List the settings of every cell and every job."""
-    variants = [variant for job in config.jobs.values() for variant in job.variants.values()]
-    return [*settings_layers(config), *config.jobs.values(), *variants]
+    """List every layer that can set a key of `Common`: cells' settings, jobs and variants."""
+    layers: list[Common] = [*settings_layers(config), *config.jobs.values()]
+    for job in config.jobs.values():
+        layers.extend(job.variants.values())
+    return layers
 
 
 def setup_files(config: Config) -> list[str]:
-    return [pattern for layer in common_layers(config) for pattern in layer.setup_files]
+    """List the `setup-files` patterns of every cell and job."""
+    patterns: list[str] = []
+    for layer in common_layers(config):
+        patterns.extend(layer.setup_files)
+    return patterns
 
 
 def setup_secrets(config: Config) -> list[str]:
-    return list(dict.fromkeys(n for layer in common_layers(config) for n in layer.setup_secrets))
+    """List the `setup-secrets` of every cell and job, each name once."""
+    names: list[str] = []
+    for layer in common_layers(config):
+        names.extend(layer.setup_secrets)
+    return list(dict.fromkeys(names))
 
 
 def all_secrets(config: Config) -> list[str]:
@@ -70,187 +109,265 @@ def all_secrets(config: Config) -> list[str]:
 
 
 def check_config(config: Config, axes: Axes, jobs: list[JobVariant], problems: Problems) -> None:
-    axis_names = [*DEFAULTS, *(axis.replace("-", "_") for axis in axes.declared), "cell"]
+    """Report the mistakes that can be found without making any cell."""
+    axis_variables = [*DEFAULTS, *map(variable_name, axes.declared), "cell"]
     layers = settings_layers(config)
     for layer in layers:
-        _check_common(layer, axis_names, problems)
-        _check_settings(layer, axes, problems)
+        _check_common(layer, axis_variables, problems)
+        _check_image(layer, problems)
+        _check_cuda_settings(layer, axes, problems)
     for job in jobs:
-        _check_common(job.spec, axis_names if job.in_cell else None, problems)
+        _check_common(job.spec, axis_variables if job.in_cell else None, problems)
     _check_dependencies(config, problems)
     _check_tier_references(config, problems)
-    if not any(layer.dockerfile for layer in layers):
-        for name in (name for layer in layers for name in layer.build_args):
-            problems.add(name, "build-args are for a dockerfile, and none is set", "Use env.")
+    _check_build_args(layers, problems)
     _check_clusters(config, problems)
-    measures = any(each.coverage for each in layers) or any(j.spec.coverage_file for j in jobs)
-    if config.report.limits_coverage and not measures:
-        fix = "Set coverage: true, or a job's coverage-file."
-        problems.add(None, "report has thresholds, but nothing measures coverage", fix)
+    _check_coverage_is_measured(config, layers, jobs, problems)
     check_patterns(config.github.branches, problems)
-    if release := config.release:
-        check_patterns(release.branches, problems)
-        if not release.tag:
+    if config.release:
+        check_patterns(config.release.branches, problems)
+        if not config.release.tag:
             problems.add(None, "release.tag is empty", "Remove the key for the usual form.")
 
 
-def _check_common(layer: Common, axis_names: list[str] | None, problems: Problems) -> None:
-    def check(text: str, key: str) -> str:
-        # The toolchain is worked out before the names that depend on it.
-        others = {"cc": ["compiler_version"], "cxx": ["compiler_version"], "cuda_home": []}
-        names = [*axis_names, *others.get(key, OTHER_NAMES)] if axis_names else []
+def _check_common(layer: Common, axis_variables: list[str] | None, problems: Problems) -> None:
+    """Check the expressions, `env` and `packages` of a job or of a layer of settings.
+
+    `axis_variables` is None for a job that runs on the host, where `{{ … }}` has no variables.
+    """
+
+    def check_expressions(text: str, field: str) -> str:
         if "{{" in text:
-            expressions.check(text, names, problems)
+            variables = []
+            if axis_variables:
+                others = _TOOLCHAIN_FIELD_VARIABLES.get(field, NON_AXIS_VARIABLES)
+                variables = [*axis_variables, *others]
+            expressions.check(text, variables, problems)
         return text
 
-    map_strings(layer, check)
-    for name in layer.env:
-        if name in _TOOLKIT_VARIABLES and axis_names:
-            problems.add(name, f"the toolkit sets {name}", _TOOLKIT_VARIABLES[name])
+    map_strings(layer, check_expressions)
+    if axis_variables:
+        for name in layer.env:
+            if name in _RESERVED_ENV_FIXES:
+                problems.add(name, f"the toolkit sets {name}", _RESERVED_ENV_FIXES[name])
     for package in layer.packages:
-        if package.startswith("-") or package.endswith(",") or not package.strip():
-            problems.add(package, f'"{package}" is not a package', "Write a list: [one, two].")
-        elif (form := re.fullmatch(r"([\w-]+)\((.*)\)", package)) and _is_misspelt(*form.groups()):
-            fix = suggest(form[1], KINDS) if form[1] not in KINDS else "Give one name, no version."
+        fix = _package_fix(package)
+        if fix:
             problems.add(package, f'"{package}" is not a package', fix)
 
 
-def _check_dependencies(config: Config, problems: Problems) -> None:
-    """One layer may give the URL, and another the ref."""
-    everywhere = merge(Common, common_layers(config)).dependencies
-    for name, dependency in everywhere.items():
-        if not re.fullmatch(r"[\w][\w.+-]*", name, re.ASCII):
-            problems.add(name, f'"{name}" cannot name a dependency', "Use letters, digits and -.")
-        for key in (key for key in ("git", "ref") if not getattr(dependency, key)):
-            problems.add(name, f'the dependency "{name}" has no "{key}"', "It needs git and ref.")
-        for need in (need for need in dependency.needs if need not in everywhere):
-            problems.add(need, f'unknown dependency "{need}"', suggest(need, everywhere))
-    try:
-        graphlib.TopologicalSorter({n: each.needs for n, each in everywhere.items()}).prepare()
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(error.args[1])
-        problems.add(error.args[1][0], f"dependencies need each other: {cycle}", "Remove a need.")
-
-
-def _is_misspelt(kind: str, name: str) -> bool:
-    """dnf has more such forms, as in python3dist(six), and those go to it as they are."""
+def _package_fix(package: str) -> str | None:
+    """Return the fix for a malformed entry of `packages`, or None if the entry is well formed."""
+    if package.startswith("-") or package.endswith(",") or not package.strip():
+        return "Write a list: [one, two]."
+    match = _LOOKS_LIKE_PROVISION.fullmatch(package)
+    if not match:
+        return None
+    kind = match["kind"]
     if kind in KINDS:
-        return not Provision.parse(f"{kind}({EXPRESSION.sub('x', name)})")
-    return bool(difflib.get_close_matches(kind.lower(), KINDS, cutoff=0.8))
+        name = EXPRESSION.sub("x", match["name"])
+        if Provision.parse(f"{kind}({name})") is None:
+            return "Give one name, no version."
+    elif difflib.get_close_matches(kind.lower(), KINDS, cutoff=_TYPO_SIMILARITY):
+        # Only a likely typo is refused: dnf has more kinds, as in python3dist(six).
+        return suggest(kind, KINDS)
+    return None
 
 
-def _check_settings(layer: Settings, axes: Axes, problems: Problems) -> None:
-    if layer.image and layer.dockerfile:
+def _check_image(layer: Settings, problems: Problems) -> None:
+    if not layer.image:
+        return
+    if layer.dockerfile:
         problems.add(layer.image, "image and dockerfile are both set", "Keep one.")
-    if layer.image and not _IMAGE_NAME.fullmatch(EXPRESSION.sub("x", layer.image)):
+    if not _IMAGE_NAME.fullmatch(EXPRESSION.sub("x", layer.image)):
         fix = "An image is named like debian:13 or registry.example/team/base:1."
         problems.add(layer.image, f'"{layer.image}" cannot name an image', fix)
-    known = axes.catalogue.cuda_packages
+
+
+def _check_cuda_settings(layer: Settings, axes: Axes, problems: Problems) -> None:
+    """Check `cuda-packages` and `cuda-architectures` against the catalogue."""
+    known_packages = axes.catalogue.cuda_packages
     for package in layer.cuda_packages:
         name = package.partition("==")[0]
-        if name not in known:
-            fix = f"{suggest(name, known)}\n{cuda_home_advice('12.6')}"
+        is_pinned = name != package
+        if name not in known_packages:
+            fix = f"{suggest(name, known_packages)}\n{cuda_home_advice('12.6')}"
             problems.add(package, f'the catalogue has no CUDA package "{name}"', fix)
-        elif name != package and re.search(r"::|\[", str(known[name])):
+        elif is_pinned and _CONDA_PACKAGE_OR_EXTRA.search(str(known_packages[name])):
             problems.add(package, f"{name} cannot be pinned", "It follows the cell's CUDA.")
+    known_gpus = axes.catalogue.cuda_architectures
     for gpu in layer.cuda_architectures:
-        if gpu not in (gpus := axes.catalogue.cuda_architectures):
-            problems.add(None, f'unknown CUDA architecture "{gpu}"', suggest(gpu, gpus))
+        if gpu not in known_gpus:
+            problems.add(None, f'unknown CUDA architecture "{gpu}"', suggest(gpu, known_gpus))
 
 
-def check_cells(rules: Rules, tiers: Tiers, jobs: list[JobVariant], problems: Problems) -> None:
-    """Find settings that are each fine, but wrong together in some cell."""
+def _check_dependencies(config: Config, problems: Problems) -> None:
+    """Check `dependencies` with all layers merged, as one may give the URL and another the ref."""
+    dependencies = merge(Common, common_layers(config)).dependencies
+    for name, dependency in dependencies.items():
+        if not _DEPENDENCY_NAME.fullmatch(name):
+            problems.add(name, f'"{name}" cannot name a dependency', "Use letters, digits and -.")
+        if not dependency.git:
+            problems.add(name, f'the dependency "{name}" has no "git"', "It needs git and ref.")
+        if not dependency.ref:
+            problems.add(name, f'the dependency "{name}" has no "ref"', "It needs git and ref.")
+        for need in dependency.needs:
+            if need not in dependencies:
+                problems.add(need, f'unknown dependency "{need}"', suggest(need, dependencies))
+
+    needs = {name: dependency.needs for name, dependency in dependencies.items()}
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        message = f"dependencies need each other: {' -> '.join(cycle)}"
+        problems.add(cycle[0], message, "Remove a need.")
+
+
+def _check_tier_references(config: Config, problems: Problems) -> None:
+    events = config.github.tiers
+    named_tiers = [events.pull_request, events.merge_queue, events.push, events.schedule]
+    if config.release:
+        named_tiers.append(config.release.tier)
+    for tier in named_tiers:
+        if tier and tier not in config.tiers:
+            problems.add(tier, f'unknown tier "{tier}"', suggest(tier, config.tiers))
+
+
+def _check_build_args(layers: list[Settings], problems: Problems) -> None:
+    if any(layer.dockerfile for layer in layers):
+        return
+    for layer in layers:
+        for name in layer.build_args:
+            problems.add(name, "build-args are for a dockerfile, and none is set", "Use env.")
+
+
+def _check_clusters(config: Config, problems: Problems) -> None:
+    """Report the keys that belong to another type of cluster, and a missing hostfile."""
+    type_specific_keys = set().union(*_CLUSTER_KEYS.values())
+    for name, cluster in config.clusters.items():
+        for key in sorted(type_specific_keys - _CLUSTER_KEYS[cluster.type]):
+            if getattr(cluster, key):
+                typed_key = key.replace("_", "-")
+                message = f'"{typed_key}" has no meaning in a {cluster.type} cluster'
+                problems.add(name, message, "Remove it, or change the type.")
+        if cluster.type == "ssh" and not cluster.hostfile:
+            problems.add(name, f'cluster "{name}" has no hostfile', "Add hostfile: PATH.")
+
+
+def _check_coverage_is_measured(
+    config: Config, layers: list[Settings], jobs: list[JobVariant], problems: Problems
+) -> None:
+    measured_by_cell = any(layer.coverage for layer in layers)
+    measured_by_job = any(job.spec.coverage_file for job in jobs)
+    if config.report.limits_coverage and not (measured_by_cell or measured_by_job):
+        fix = "Set coverage: true, or a job's coverage-file."
+        problems.add(None, "report has thresholds, but nothing measures coverage", fix)
+
+
+def check_cells(rules: CellRules, tiers: Tiers, jobs: list[JobVariant], problems: Problems) -> None:
+    """Report settings that are each fine, but wrong together in some cell."""
     _check_compiler_versions(rules, tiers, problems)
+    # Merging every cell's settings is slow, and the checks below are about these keys only.
     layers = settings_layers(rules.config)
     if not any(layer.steps.configure or layer.cxx or layer.sanitize for layer in layers):
         return
     for cell in set(tiers.all_members()):
         settings = cell.raw_settings
-        step = settings.steps.configure
-        passes_options = not step or re.search(r"\$\{?[@*1]", step)
-        if settings.configure and not passes_options and settings.checks.options is not False:
-            fix = 'Pass them on with "$@".'
-            problems.add(step, "this step never sees the cell's configure arguments", fix)
+        _check_configure_step(settings, problems)
         if settings.cxx and not settings.cc:
             problems.add(settings.cxx, "cxx is set but cc is not", "Set both.")
         if not cell.exclusion:
             _check_sanitizers(cell, jobs, problems)
 
 
-def _check_sanitizers(cell: Cell, jobs: list[JobVariant], problems: Problems) -> None:
-    """Each of these takes over the allocator, which only one can."""
-    names = cell.raw_settings.sanitize
-    others = [name for name in names if name in ("address", "leak")]
-    if "thread" in names and others:
-        fix = "Give each a value of an axis."
-        problems.add(others[0], f"the {others[0]} and thread sanitizers do not work together", fix)
-    for job in (job for job in jobs if job.spec.valgrind and job.when.matches(cell.values)):
-        for name in (name for name in names if name != "undefined"):
-            cause = f'valgrind, in job "{job.job}", cannot run what has the {name} sanitizer'
-            problems.add(name, cause, "Keep the job out of those cells with when.")
-
-
-def _check_compiler_versions(rules: Rules, tiers: Tiers, problems: Problems) -> None:
+def _check_compiler_versions(rules: CellRules, tiers: Tiers, problems: Problems) -> None:
     """Refuse a compiler that no distro has: dropping its cells would leave CI green."""
     known = rules.axes.catalogue.compiler_names()
     for name, value in rules.axes.declared.get("compiler", {}).items():
-        if name not in known:
-            cells = [cell for cell in tiers.all_members() if cell.values["compiler"] == name]
-            if cells and not any(cell.toolchain.compiler for cell in cells):
-                problems.add(value.typed, f'unknown compiler "{name}"', f"{cells[0].obstacle}.")
+        if name in known:
+            continue
+        cells = [cell for cell in tiers.all_members() if cell.values["compiler"] == name]
+        if cells and not any(cell.toolchain.compiler for cell in cells):
+            problems.add(value.typed, f'unknown compiler "{name}"', f"{cells[0].obstacle}.")
 
 
-def _check_tier_references(config: Config, problems: Problems) -> None:
-    events = config.github.tiers
-    used = (events.pull_request, events.merge_queue, events.push, events.schedule)
-    for tier in (*used, config.release.tier if config.release else None):
-        if tier and tier not in config.tiers:
-            problems.add(tier, f'unknown tier "{tier}"', suggest(tier, config.tiers))
+def _check_configure_step(settings: Settings, problems: Problems) -> None:
+    """Report a custom configure step that ignores the cell's `configure` arguments."""
+    step = settings.steps.configure
+    if not step or not settings.configure or settings.checks.options is False:
+        return
+    if not _USES_ARGUMENTS.search(step):
+        fix = 'Pass them on with "$@".'
+        problems.add(step, "this step never sees the cell's configure arguments", fix)
 
 
-def _check_clusters(config: Config, problems: Problems) -> None:
-    for name, cluster in config.clusters.items():
-        for key in sorted(set().union(*_CLUSTER_KEYS.values()) - _CLUSTER_KEYS[cluster.type]):
-            if getattr(cluster, key):
-                message = f'"{key.replace("_", "-")}" has no meaning in a {cluster.type} cluster'
-                problems.add(name, message, "Remove it, or change the type.")
-        if cluster.type == "ssh" and not cluster.hostfile:
-            problems.add(name, f'cluster "{name}" has no hostfile', "Add hostfile: PATH.")
+def _check_sanitizers(cell: Cell, jobs: list[JobVariant], problems: Problems) -> None:
+    """Report tools that cannot share a program, because each takes over its allocator.
+
+    The thread sanitizer conflicts with address and leak, and valgrind with all but undefined.
+    """
+    sanitizers = cell.raw_settings.sanitize
+    conflicting = [name for name in sanitizers if name in ("address", "leak")]
+    if "thread" in sanitizers and conflicting:
+        message = f"the {conflicting[0]} and thread sanitizers do not work together"
+        problems.add(conflicting[0], message, "Give each a value of an axis.")
+    for job in jobs:
+        if not (job.spec.valgrind and job.when.matches(cell.values)):
+            continue
+        for name in sanitizers:
+            if name != "undefined":
+                message = f'valgrind, in job "{job.job}", cannot run what has the {name} sanitizer'
+                problems.add(name, message, "Keep the job out of those cells with when.")
 
 
-def warnings(rules: Rules, tiers: Tiers, jobs: list[JobVariant]) -> Iterator[Problem]:
+def warnings(rules: CellRules, tiers: Tiers, jobs: list[JobVariant]) -> Iterator[Problem]:
+    """Yield a warning for each row, value, axis and job that is valid but has no effect."""
     yield from tiers.warnings
     cells = {cell for cell in tiers.all_members() if not cell.drop_reason}
-    used = {pair for cell in cells for pair in cell.values.items()}
+    used_values: set[tuple[str, str]] = set()
+    for cell in cells:
+        used_values.update(cell.values.items())
+
     for axis, values in rules.axes.declared.items():
         for value in values.values():
-            if (axis, value.name) not in used:
-                members = tiers.all_members()
-                reasons = (c.drop_reason for c in members if c.values[axis] == value.name)
-                at = position_of(value.typed)
-                what = f"{axis} {value.name}"
-                if reason := next(reasons, None):
-                    yield Problem(f"all its cells are dropped, so no tier uses {what}", at, reason)
-                else:
-                    yield Problem(f"no tier uses {what}", at, "Name it in a row, or remove it.")
+            if (axis, value.name) not in used_values:
+                yield _unused_value_warning(axis, value, tiers)
         if axis not in BUILT_IN and len(values) > 1 and _changes_nothing(axis, rules, jobs):
+            expression = "{{ " + variable_name(axis) + " }}"
             yield Problem(
                 f'the values of axis "{axis}" change nothing: their cells build the same thing',
                 position_of(rules.axes.typed_names[axis]),
-                f"Give them settings, or use {{{{ {axis.replace('-', '_')} }}}} in one.",
+                f"Give them settings, or use {expression} in one.",
             )
     for job in jobs:
         if job.in_cell and not any(job.when.matches(cell.values) for cell in cells):
             yield Problem(f'job "{job.job}" matches no cell of any tier', job.when.at)
 
 
-def _changes_nothing(axis: str, rules: Rules, jobs: list[JobVariant]) -> bool:
+def _unused_value_warning(axis: str, value: AxisValue, tiers: Tiers) -> Problem:
+    """Explain why no cell runs with a value: its cells are all dropped, or no row gives one."""
+    at = position_of(value.typed)
+    unused = f"no tier uses {axis} {value.name}"
+    for cell in tiers.all_members():
+        if cell.values[axis] == value.name and cell.drop_reason:
+            return Problem(f"all its cells are dropped, so {unused}", at, cell.drop_reason)
+    return Problem(unused, at, "Name it in a row, or remove it.")
+
+
+def _changes_nothing(axis: str, rules: CellRules, jobs: list[JobVariant]) -> bool:
+    """Return whether an axis's values share their settings, and nothing refers to the axis."""
     first, *others = (value.settings for value in rules.axes.declared[axis].values())
     if any(settings != first for settings in others):
         return False
-    selectors = [selector for selector, _ in rules.overrides] + [job.when for job in jobs]
+
+    selectors = [selector for selector, _ in rules.overrides]
+    selectors += [job.when for job in jobs]
     if any(axis in selector.allowed for selector in selectors):
         return False
-    specs: list[Settings | Variant] = [*settings_layers(rules.config), *(job.spec for job in jobs)]
-    used = EXPRESSION.findall(str(plain(specs)))
-    return not any(re.search(rf"\b{re.escape(axis.replace('-', '_'))}\b", e) for e in used)
+
+    layers: list[Settings | Variant] = [*settings_layers(rules.config)]
+    layers += [job.spec for job in jobs]
+    all_expressions = EXPRESSION.findall(str(plain(layers)))
+    mention = re.compile(rf"\b{re.escape(variable_name(axis))}\b")
+    return not any(mention.search(expression) for expression in all_expressions)
