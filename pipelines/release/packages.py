@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -23,10 +23,11 @@ from pipelines.runner.runner import Runner
 from pipelines.runner.spec import CellSpec
 from pipelines.runner.systems import system_of
 from pipelines.support.archives import new_archive
-from pipelines.support.shell import Value, assignments
+from pipelines.support.shell import Value, assignments, read_script
 from pipelines.support.text import comma_separated, decode_text, printable
 
-_CONTROL = """\
+# The packaging of a project that has no debian/control or no .spec of its own.
+_CONTROL_TEMPLATE = """\
 Source: {name}
 Section: libs
 Priority: optional
@@ -37,7 +38,7 @@ Package: {name}
 Architecture: any
 Depends: ${{shlibs:Depends}}
 Description: {name}, with its development files"""
-_SPEC = """\
+_SPEC_TEMPLATE = """\
 %global __requires_exclude ^lib(cuda|cudart|cublas|nccl|nvidia).*
 %global __brp_compress %{{nil}}
 Name: {name}
@@ -56,22 +57,41 @@ Source1: install.sh
 bash %{{SOURCE1}} %{{buildroot}}
 find %{{buildroot}} ! -type d -printf '"/%%P"\\n' >files.list
 %files -f files.list"""
-_RPM_TOOLS = {"apt": ("rpm", "bzip2", "file", "xz-utils"), "dnf": ("rpm-build", "dnf-plugins-core")}
-_TARBALL_OF_SOURCES = 'tar -C "$SOURCE_DIR" -czf "$tarball" --exclude=.git --sort=name .'
+
+_RPM_TOOLS_BY_FAMILY = {
+    "apt": ("rpm", "bzip2", "file", "xz-utils"),
+    "dnf": ("rpm-build", "dnf-plugins-core"),
+}
+# Matches "Version: 1.0" in a spec.
+_SPEC_VERSION_LINE = re.compile(r"^(?P<label>Version:\s*).*", re.IGNORECASE | re.MULTILINE)
+
+_CHOOSE_TARBALL_PATH = "tarball=$(mktemp -d)/sources.tar.gz"
+_TAR_THE_SOURCES = 'tar -C "$SOURCE_DIR" -czf "$tarball" --exclude=.git --sort=name .'
+_INSTALL_DEB_BUILD_DEPS = (
+    "apt-get update && apt-get build-dep -y --no-install-recommends -P nocheck"
+    ' "$(dirname "$(find "$PWD" -name debian)")"'
+)
+
+_SHORTEST_DEBIAN_NAME = 2
+_OUTPUT_LINES_SHOWN = 8
 
 
-class Maker(NamedTuple):
-    """What the script of one kind of package needs, in one cell."""
+class PackagingScript(NamedTuple):
+    """The script that makes one kind of package in one cell, and all that it needs there."""
 
-    script: str
+    file_name: str
+    """A file in scripts/."""
     tools: tuple[str, ...]
-    values: dict[str, Value]
+    """The distro packages that the script runs."""
+    inputs: dict[str, Value]
+    """The values of the variables that the script declares."""
     setup: tuple[str, ...] = ()
+    """Commands that install the build dependencies into the job's image."""
     setup_files: tuple[str, ...] = ()
 
 
-class Subject(NamedTuple):
-    """What is to be packed."""
+class PackageContext(NamedTuple):
+    """The project and version to package, and the cell in which that is done."""
 
     project: Project
     version: Version
@@ -79,24 +99,32 @@ class Subject(NamedTuple):
     runner: Runner
     cell: Cell
     is_source: bool
-    """If so a stranger builds it, who has none of the cell's wrappers and variables."""
+    """True for a source package, whose user has none of the cell's wrappers and variables."""
 
     @property
     def name(self) -> str:
-        return re.sub(r"[^a-z0-9.+]+", "-", self.project.name.lower()).strip("-.+").ljust(2, "0")
+        """The project's name, changed as needed to be valid for a Debian package."""
+        name = re.sub(r"[^a-z0-9.+]+", "-", self.project.name.lower()).strip("-.+")
+        return name.ljust(_SHORTEST_DEBIAN_NAME, "0")
 
     @property
     def spec(self) -> CellSpec:
+        """The cell's resolved settings and build commands."""
         spec = specs_in(self.project, self.cell)[0].cell
         assert spec is not None
         return spec
 
     @property
-    def installer(self) -> str:
+    def install_script(self) -> str:
+        """The text of install.sh with its inputs set, to build and install as the cell does."""
         spec = self.spec
+        # Inside the cell, the wrappers and the environment already supply the flags and variables.
         carried = spec.settings if self.is_source else Settings()
-        values: dict[str, Value] = {
-            **{name: spec.steps[name] for name in ("bootstrap", "configure", "compile", "install")},
+        inputs: dict[str, Value] = {
+            "bootstrap": spec.steps["bootstrap"],
+            "configure": spec.steps["configure"],
+            "compile": spec.steps["compile"],
+            "install": spec.steps["install"],
             "in_copy": spec.system.builds_in_copy,
             "options": spec.settings.configure,
             "make_options": spec.make_options,
@@ -105,195 +133,288 @@ class Subject(NamedTuple):
             "ldflags": carried.ldflags,
             "variables": [f"{name}={value}" for name, value in carried.env.items()],
         }
-        return assignments(values) + _script("install")
+        return assignments(inputs) + read_script(__file__, "install.sh")
 
-    def build_needs(self, family: str) -> list[str]:
-        """List what a build takes, as a package of this family declares it."""
-        wanted = ["base-tools", *system_of(self.project).packages, *self.cell.settings.packages]
-        provisions = [each for each in map(Provision.parse, wanted) if each]
-        wanted = [name for name in wanted if not Provision.parse(name)]
+    def build_dependencies(self, family: str) -> list[str]:
+        """List the build dependencies, as a package for `family`, apt or dnf, declares them."""
         catalogue = self.project.matrix.catalogue
-        tools = self.cell.toolchain
-        if tools.family != family:
-            wanted = [name for name in wanted if name in catalogue.packages]
-        wanted += catalogue.families[family].compilers["gcc"].bare.packages
+        toolchain = self.cell.toolchain
+        requested = ["base-tools", *system_of(self.project).packages, *self.cell.settings.packages]
+
+        names = []
+        provisions = []  # such as pkgconfig(zlib)
+        for name in requested:
+            provision = Provision.parse(name)
+            if provision:
+                provisions.append(provision)
+            # For another family than the cell's, only the catalogue's names can be translated.
+            elif toolchain.family == family or name in catalogue.packages:
+                names.append(name)
+        names += catalogue.families[family].compilers["gcc"].bare.packages
+
         if family == "apt":
-            found = self.runner.providers(self.cell, [(each,) for each in provisions])
-            wanted += [each.package for each in found.values()]
-        else:  # rpm takes a path or its own form of a name, and no glob
-            wanted += [each.on_dnf[0] for each in provisions if "*" not in each.on_dnf[0]]
-        return catalogue.package_names(wanted, tools.distro_name, family)
+            providers = self.runner.providers(self.cell, [(provision,) for provision in provisions])
+            names += [provider.package for provider in providers.values()]
+        else:
+            for provision in provisions:
+                # rpm takes a path or its own form of a name, and no glob.
+                best_form = provision.on_dnf[0]
+                if "*" not in best_form:
+                    names.append(best_form)
+        return catalogue.package_names(names, toolchain.distro_name, family)
 
 
 def package_version(version: Version) -> str:
-    """Write a version so that dpkg and rpm put a candidate before its release, and a post after."""
-    pre = "~{}{}".format(*version.pre) if version.pre else ""
-    post = f"+post{version.post}" if version.is_postrelease else ""
-    return version.base_version + pre + post
+    """Write a version so that dpkg and rpm sort it rightly: 1.0.0~rc1, 1.0.0, 1.0.0+post0."""
+    text = version.base_version
+    if version.pre:
+        phase, number = version.pre
+        text += f"~{phase}{number}"
+    if version.is_postrelease:
+        text += f"+post{version.post}"
+    return text
 
 
-def _deb(subject: Subject) -> Maker:
-    project = subject.project
-    maintainer = printable(subject.maintainer)
-    control = project.source / "debian/control"
-    needs = ", ".join(["debhelper-compat (= 13)", *subject.build_needs("apt")])
-    values: dict[str, Value] = {
-        "name": subject.name,
-        "version": package_version(subject.version),
+def _deb_script(context: PackageContext) -> PackagingScript:
+    """Set up deb.sh, to use the project's debian/ folder or else a generated control file."""
+    project = context.project
+    maintainer = printable(context.maintainer)
+    control_file = project.source / "debian/control"
+    has_debian_control = control_file.exists()
+    needs = ", ".join(["debhelper-compat (= 13)", *context.build_dependencies("apt")])
+    inputs: dict[str, Value] = {
+        "name": context.name,
+        "version": package_version(context.version),
         "maintainer": maintainer,
-        "target": subject.spec.toolchain.target or "",
-        "own_rules": control.exists(),
-        "control": _CONTROL.format(name=subject.name, maintainer=maintainer, needs=needs),
-        "installer": subject.installer,
-        "changelog": _script("changelog"),
+        "target": context.spec.toolchain.target or "",
+        "has_debian_control": has_debian_control,
+        "control": _CONTROL_TEMPLATE.format(name=context.name, maintainer=maintainer, needs=needs),
+        "install_script": context.install_script,
+        "changelog_script": read_script(__file__, "changelog.sh"),
     }
-    maker = Maker("deb", ("dpkg-dev",), values)
-    needed = os.path.relpath(control, project.folder)
-    if not control.exists() or needed.startswith(".."):
-        return maker
-    build_dep = "apt-get update && apt-get build-dep -y --no-install-recommends -P nocheck"
-    setup = f'{build_dep} "$(dirname "$(find "$PWD" -name debian)")"'
-    return maker._replace(setup=(setup,), setup_files=(needed,))
+    script = PackagingScript("deb.sh", ("dpkg-dev",), inputs)
+
+    # A setup command can be given only files that lie under the folder of matrix.yaml.
+    control_path = os.path.relpath(control_file, project.folder)
+    if has_debian_control and not control_path.startswith(".."):
+        return script._replace(setup=(_INSTALL_DEB_BUILD_DEPS,), setup_files=(control_path,))
+    return script
 
 
-def _source_deb(subject: Subject) -> Maker:
-    return _deb(subject)._replace(script="source-deb", tools=("build-essential", "debhelper"))
+def _source_deb_script(context: PackageContext) -> PackagingScript:
+    """Set up source-deb.sh, which takes the same inputs as deb.sh."""
+    tools = ("build-essential", "debhelper")
+    return _deb_script(context)._replace(file_name="source-deb.sh", tools=tools)
 
 
-def _rpm(subject: Subject, keeps: str = "RPMS") -> Maker:
-    project = subject.project
-    family = subject.cell.toolchain.family
-    own = _own_spec(project)
-    version = package_version(subject.version)
-    if own:
-        text = decode_text((project.source / own).read_bytes()).replace("\r\n", "\n")
-        text = re.sub(r"@(PACKAGE_)?VERSION@", version, text)
-        text = re.sub(r"@PACKAGE(_(TAR)?NAME)?@", subject.name, text)
-        text = text.replace("@TARBALL@", f"{subject.name}-{version}.tar.gz")
-    else:
-        needs = "\n".join(f"BuildRequires: {name}" for name in subject.build_needs("dnf"))
-        text = _SPEC.format(name=subject.name, needs=needs)
-    values: dict[str, Value] = {
-        "spec": re.sub(r"(?im)^(Version:\s*).*", rf"\g<1>{version}", text, count=1),
-        "beside_spec": os.path.dirname(own or ""),
-        "installer": "" if own else subject.installer,
-        "keeps": keeps,
+def _rpm_script(context: PackageContext, shipped_folder: str) -> PackagingScript:
+    """Set up rpm.sh, to use the project's spec or else a generated one.
+
+    `shipped_folder` is RPMS to ship the binary packages, and SRPMS to ship the source package.
+    """
+    family = context.cell.toolchain.family
+    spec_path = _find_rpm_spec(context.project)
+    spec_text = _rpm_spec_text(context, spec_path)
+    inputs: dict[str, Value] = {
+        "spec": spec_text,
+        "spec_folder": os.path.dirname(spec_path or ""),
+        "install_script": "" if spec_path else context.install_script,
+        "shipped_folder": shipped_folder,
         "is_rpm_based": family == "dnf",
     }
-    tools = _RPM_TOOLS[family]
+    script = PackagingScript("rpm.sh", _RPM_TOOLS_BY_FAMILY[family], inputs)
     if family != "dnf":
-        return Maker("rpm", tools, values)
-    written = _as_text({"spec": values["spec"]}) + 'echo "$spec" >package.spec\n'
-    return Maker("rpm", tools, values, setup=(f"{written}dnf builddep -y package.spec",))
+        return script
+    setup = _literal_assignments({"spec": spec_text}) + read_script(__file__, "rpm-build-deps.sh")
+    return script._replace(setup=(setup,))
 
 
-def _own_spec(project: Project) -> str | None:
-    """Find the .spec file that lies highest."""
-    names = [name for name in list_files(project.source) if name.endswith((".spec", ".spec.in"))]
-    specs = [name for name in names if b"%description" in (project.source / name).read_bytes()]
-    depth = min((name.count("/") for name in specs), default=0)
-    highest = [name for name in specs if name.count("/") == depth]
+def _rpm_spec_text(context: PackageContext, spec_path: str | None) -> str:
+    """Return the project's spec with its placeholders and version filled in, or a generated one."""
+    version = package_version(context.version)
+    if spec_path:
+        content = (context.project.source / spec_path).read_bytes()
+        text = decode_text(content).replace("\r\n", "\n")
+        text = re.sub(r"@(PACKAGE_)?VERSION@", version, text)
+        text = re.sub(r"@PACKAGE(_(TAR)?NAME)?@", context.name, text)
+        text = text.replace("@TARBALL@", f"{context.name}-{version}.tar.gz")
+    else:
+        needs = "\n".join(f"BuildRequires: {name}" for name in context.build_dependencies("dnf"))
+        text = _SPEC_TEMPLATE.format(name=context.name, needs=needs)
+    return _SPEC_VERSION_LINE.sub(rf"\g<label>{version}", text, count=1)
+
+
+def _find_rpm_spec(project: Project) -> str | None:
+    """Return the path of the RPM spec that lies highest in the sources, or None."""
+    specs = []
+    for path in list_files(project.source):
+        if not path.endswith((".spec", ".spec.in")):
+            continue
+        # Other tools also name their files .spec.
+        if b"%description" in (project.source / path).read_bytes():
+            specs.append(path)
+    if not specs:
+        return None
+
+    least_depth = min(path.count("/") for path in specs)
+    highest = [path for path in specs if path.count("/") == least_depth]
     if len(highest) > 1:
         fix = "Move all but one of them into a folder below it."
         raise InputError(f"an RPM has one spec, and there are {comma_separated(highest)}", fix)
-    return highest[0] if highest else None
+    return highest[0]
 
 
-class Kind(NamedTuple):
-    """A kind of package."""
+class PackageKindSpec(NamedTuple):
+    """A kind of package: which cells can make it, and how."""
 
     families: tuple[str, ...]
-    """Of the cells that can make it, the best first."""
-    maker: Callable[[Subject], Maker]
+    """The distro families of the cells that can make it, the best first."""
+    script_for: Callable[[PackageContext], PackagingScript]
     starts_from_tarball: bool = True
+    """Whether the script needs a source tarball, whose path it gets in `tarball`."""
     is_source: bool = False
-    """If so one cell makes it, and builds from it. Any other is tried in a clean image."""
+    """One cell makes a source package, and rebuilds it. A binary one is tried in a clean image."""
 
 
-KINDS: dict[PackageKind, Kind] = {
-    "deb": Kind(("apt",), _deb, starts_from_tarball=False),
-    "rpm": Kind(("dnf",), _rpm),
-    "source-deb": Kind(("apt",), _source_deb, is_source=True),
-    "source-rpm": Kind(("dnf", "apt"), lambda subject: _rpm(subject, "SRPMS"), is_source=True),
+def job_name(kind: PackageKind) -> str:
+    """Return the name of the job that makes this kind of package."""
+    return f"{kind}-package"
+
+
+KINDS: dict[PackageKind, PackageKindSpec] = {
+    "deb": PackageKindSpec(("apt",), _deb_script, starts_from_tarball=False),
+    "rpm": PackageKindSpec(("dnf",), partial(_rpm_script, shipped_folder="RPMS")),
+    "source-deb": PackageKindSpec(("apt",), _source_deb_script, is_source=True),
+    "source-rpm": PackageKindSpec(
+        ("dnf", "apt"), partial(_rpm_script, shipped_folder="SRPMS"), is_source=True
+    ),
 }
-JOBS = {f"{name}-package": kind for name, kind in KINDS.items()}
+KINDS_BY_JOB = {job_name(kind): kind_spec for kind, kind_spec in KINDS.items()}
 
 
-def cells_for(name: PackageKind, plan: Plan) -> list[Cell]:
-    """Choose the cells that make this kind of package."""
-    kind = KINDS[name]
-    built = (run.cell for run in plan.runs if run.is_build and run.cell)
-    plain = [cell for cell in built if not (cell.settings.sanitize or cell.settings.coverage)]
-    cells = [cell for family in kind.families for cell in plain if cell.toolchain.family == family]
-    fix = f"It takes a cell with {' or '.join(kind.families)}, and no sanitize or coverage."
-    if kind.is_source:  # only our wrapper compiles C as C++
-        cells = [cell for cell in cells if cell.value("language") == "c"][:1]
+def cells_for(kind: PackageKind, plan: Plan) -> list[Cell]:
+    """Choose the cells that make this kind of package, or raise InputError if none can."""
+    kind_spec = KINDS[kind]
+    built_cells = [run.cell for run in plan.runs if run.is_build and run.cell]
+    cells = []
+    for family in kind_spec.families:
+        for cell in built_cells:
+            is_instrumented = cell.settings.sanitize or cell.settings.coverage
+            if cell.toolchain.family == family and not is_instrumented:
+                cells.append(cell)
+
+    fix = f"It takes a cell with {' or '.join(kind_spec.families)}, and no sanitize or coverage."
+    if kind_spec.is_source:
+        # Only the cell's wrapper compiles C as C++, and a source package goes without it.
+        c_cells = [cell for cell in cells if cell.value("language") == "c"]
+        cells = c_cells[:1]
         fix += " Its language must be c."
     if not cells:
-        raise InputError(f'no cell of tier "{plan.tier}" can make the package kind {name}', fix)
+        raise InputError(f'no cell of tier "{plan.tier}" can make the package kind {kind}', fix)
     return cells
 
 
 def package_job(
-    name: PackageKind, plan: Plan, subject_in: Callable[[Cell, bool], Subject]
+    kind: PackageKind, plan: Plan, context_for: Callable[[Cell, bool], PackageContext]
 ) -> JobConfig:
-    """Make a job with a variant for each cell that is to make this kind of package."""
-    kind = KINDS[name]
-    subjects = [subject_in(cell, kind.is_source) for cell in cells_for(name, plan)]
-    project = subjects[0].project
+    """Make a job with a variant for each cell that is to make this kind of package.
+
+    `context_for` takes a cell, and whether the package is a source package.
+    """
+    kind_spec = KINDS[kind]
+    contexts = [context_for(cell, kind_spec.is_source) for cell in cells_for(kind, plan)]
+    project = contexts[0].project
     system = system_of(project)
-    start = ""
-    if kind.starts_from_tarball:
-        dist = f'{system.dist}\nmv "${{made[@]}}" "$tarball"'
-        start = "tarball=$(mktemp -d)/sources.tar.gz\n"
-        start += f"{dist if system.makes_dist(project.source) else _TARBALL_OF_SOURCES}\n"
+
+    needs: tuple[str, ...] = ()
+    prelude = ""
+    if kind_spec.starts_from_tarball:
+        if system.makes_dist(project.source):
+            needs = ("build",)  # `make dist` works only in a configured tree.
+            make_tarball = dist_command(system.dist, '"$tarball"')
+        else:
+            make_tarball = _TAR_THE_SOURCES
+        prelude = f"{_CHOOSE_TARBALL_PATH}\n{make_tarball}\n"
+
     variants = {}
-    for number, subject in enumerate(subjects, 1):
-        maker = kind.maker(subject)
-        when: SelectorSpec = {axis: (value,) for axis, value in subject.cell.values.items()}
-        values = dict(maker.values)
-        if kind.is_source:
-            values |= {"CC": subject.spec.compiler.cc, "CXX": subject.spec.compiler.cxx}
-        variants[str(number)] = Variant(
-            when=when,
-            run=start + _as_text(values) + _script("contents") + _script(maker.script),
-            packages=maker.tools,
-            setup=maker.setup,
-            setup_files=maker.setup_files,
-        )
-    needs = ("build",) if start and system.makes_dist(project.source) else ()
+    for number, context in enumerate(contexts, 1):
+        variants[str(number)] = _package_variant(context, kind_spec.script_for(context), prelude)
     return JobConfig(needs=needs, user="root", artifacts=(".packages/*",), variants=variants)
 
 
+def _package_variant(context: PackageContext, script: PackagingScript, prelude: str) -> Variant:
+    """Make the variant that runs `prelude` and then the script, in the context's cell alone.
+
+    The runner takes a compiler's name anywhere in a command, even in a comment of a script, as
+    leave to skip its check of which compiler built the binaries.
+    """
+    only_this_cell: SelectorSpec = {axis: (value,) for axis, value in context.cell.values.items()}
+    inputs = dict(script.inputs)
+    if context.is_source:
+        # The real compilers, in place of the cell's wrappers.
+        compiler = context.spec.compiler
+        inputs |= {"CC": compiler.cc, "CXX": compiler.cxx}
+    command = (
+        prelude
+        + _literal_assignments(inputs)
+        + read_script(__file__, "contents.sh")
+        + read_script(__file__, script.file_name)
+    )
+    return Variant(
+        when=only_this_cell,
+        run=command,
+        packages=script.tools,
+        setup=script.setup,
+        setup_files=script.setup_files,
+    )
+
+
+def dist_command(system_dist: str, destination: str) -> str:
+    """Follow a build system's `dist` command with a move of its tarball to `destination`.
+
+    That command leaves the tarball's path in the array `made`. `destination` is a word of shell.
+    """
+    move_tarball = f'mv "${{made[@]}}" {destination}'
+    return f"{system_dist}\n{move_tarball}"
+
+
 def try_packages(runner: Runner, run: Run, files: RunFiles) -> None:
-    """Install a run's packages into its cell's base image, which has none of the build's tools."""
+    """Install a run's packages into its cell's base image, which has none of the build's tools.
+
+    Raises RunFailure if they do not install, or if one of their binaries does not load.
+    """
     spec = runner.spec(run)
     assert spec.cell is not None
     assert spec.image is not None
-    first = spec.image.chain[0]
-    base = first.parent or first
+    first_stage = spec.image.chain[0]
+    base = first_stage.parent or first_stage
     image = runner.images.builder.request(base).result()
-    wanted = WorkspaceSpec(tree="", image=image, installs_packages=True)
-    tools = spec.cell.toolchain
-    values: dict[str, Value] = {
-        "family": tools.family,
-        "has_cuda": bool(tools.cuda),
-        "target": tools.target or "",
-        "emulator": ARCHITECTURES[tools.target].emulator if tools.target else "",
+    workspace_spec = WorkspaceSpec(tree="", image=image, installs_packages=True)
+
+    toolchain = spec.cell.toolchain
+    inputs: dict[str, Value] = {
+        "family": toolchain.family,
+        "has_cuda": bool(toolchain.cuda),
+        "target": toolchain.target or "",
+        "emulator": ARCHITECTURES[toolchain.target].emulator if toolchain.target else "",
     }
-    said = bytearray()
-    with runner.engine.workspace(wanted, runner.stop) as workspace, new_archive() as archive:
+    argv = ["bash", "-c", assignments(inputs) + read_script(__file__, "try.sh")]
+    output = bytearray()
+    with (
+        runner.engine.workspace(workspace_spec, runner.stop) as workspace,
+        new_archive() as archive,
+    ):
         archive.add_path(".", files.artifacts)
-        argv = ["bash", "-c", assignments(values) + _script("try")]
-        if workspace.run(argv, said.extend, runner.stop, files=archive.finish()):
-            end = "\n".join(map(printable, bytes(said).splitlines()[-8:]))
-            raise RunFailure(f"the package of {spec.cell.id} does not work in {base.title}", end)
+        status = workspace.run(argv, output.extend, runner.stop, files=archive.finish())
+        if status:
+            last_lines = bytes(output).splitlines()[-_OUTPUT_LINES_SHOWN:]
+            cause = f"the package of {spec.cell.id} does not work in {base.title}"
+            raise RunFailure(cause, "\n".join(map(printable, last_lines)))
 
 
-def _as_text(values: dict[str, Value]) -> str:
-    """Write assignments in which a job's command finds no `{{ … }}`. Braces are always quoted."""
-    return re.sub(r"\{(?=\{)", "{''", assignments(values))
+def _literal_assignments(inputs: dict[str, Value]) -> str:
+    """Write bash assignments in which a job's command has no `{{ … }}` to fill in.
 
-
-def _script(name: str) -> str:
-    return (Path(__file__).with_name("scripts") / f"{name}.sh").read_text(encoding="utf-8")
+    A brace is always inside single quotes, so bash reads `{''{` as `{{`.
+    """
+    return re.sub(r"\{(?=\{)", "{''", assignments(inputs))

@@ -1,39 +1,78 @@
-# Makes Debian packages of the sources in this folder.
-declare name version target own_rules control installer changelog
+# Makes binary Debian packages of the sources in the current folder, and puts them in .packages/.
+declare name version
+declare target             # the architecture of a cross build, or empty
+declare has_debian_control # set if the project has packaging of its own
+declare control            # the text of debian/control, for a project that has none
+declare install_script changelog_script
 
-top=$PWD
+output=$PWD/.packages
 mkdir .packages
-[[ ! $target ]] || eval "$(dpkg-architecture -s -a "$target")"
-if [[ $own_rules ]]; then
-  eval "$changelog"
-  dpkg-buildpackage -b -us -uc -d ${target:+-a "$target"}
+if [[ $target ]]; then
+  eval "$(dpkg-architecture -s -a "$target")"
+fi
+
+if [[ $has_debian_control ]]; then
+  eval "$changelog_script"
+  # Binary packages only, unsigned, and with no check of the build dependencies.
+  build_options=(-b -us -uc -d)
+  if [[ $target ]]; then
+    build_options+=(-a "$target")
+  fi
+  dpkg-buildpackage "${build_options[@]}"
   require_files_in_debs ../*.deb
   mv ../*.deb .packages
   exit
 fi
 
+# The project has no packaging, so one package gets all that it installs.
 work=$(mktemp -d)
-files=$work/debian/$name
-bash -c "$installer" install "$files"
+package_root=$work/debian/$name
+bash -c "$install_script" install "$package_root"
 cd "$work" || exit
-mkdir "$files/DEBIAN"
+mkdir "$package_root/DEBIAN"
 echo "$control" >debian/control
-eval "$changelog"
-linked=()
+eval "$changelog_script"
+
+# Find the dynamically linked files, and write a line of shlibs for each library among them:
+# "(SONAME) Library soname: [libfoo.so.1]" gives "libfoo 1 NAME (>= VERSION)".
+linked_files=()
 while IFS= read -rd '' file; do
-  dynamic=$(readelf -d "$file" 2>/dev/null) && [[ $dynamic == *NEEDED* || $dynamic == *SONAME* ]] || continue
-  linked+=("$file")
-  sed -nE "s/.*\(SONAME\).*\[(.*)\.so\.(.*)\]/\1 \2 $name (>= $version)/p" <<<"$dynamic" >>shlibs
-done < <(find "$files" -type f -print0 | sort -z)
+  if ! dynamic_section=$(readelf -d "$file" 2>/dev/null); then
+    continue
+  fi
+  if [[ $dynamic_section == *NEEDED* || $dynamic_section == *SONAME* ]]; then
+    linked_files+=("$file")
+    sed -nE "s/.*\(SONAME\).*\[(.*)\.so\.(.*)\]/\1 \2 $name (>= $version)/p" \
+      <<<"$dynamic_section" >>shlibs
+  fi
+done < <(find "$package_root" -type f -print0 | sort -z)
+
 if [[ -s shlibs ]]; then
-  sort -u shlibs >"$files/DEBIAN/shlibs"
-  echo 'activate-noawait ldconfig' >"$files/DEBIAN/triggers"
+  sort -u shlibs >"$package_root/DEBIAN/shlibs"
+  echo 'activate-noawait ldconfig' >"$package_root/DEBIAN/triggers"
 fi
-# No Debian package has CUDA's libraries as the cell has them.
-((${#linked[@]} == 0)) ||
-  dpkg-shlibdeps ${CUDA_HOME:+--ignore-missing-info "-l$CUDA_HOME/lib64" "-l$CUDA_HOME/lib64/stubs"} \
-    "-x$name" "${linked[@]}"
-(cd "$files" && find . -path ./DEBIAN -prune -o -type f -printf '%P\0' | sort -z | xargs -0 md5sum) >"$files/DEBIAN/md5sums"
-[[ ! -d $files/etc ]] || (cd "$files" && find etc -type f -printf '/%p\n' | sort) >"$files/DEBIAN/conffiles"
-dpkg-gencontrol "-P$files"
-dpkg-deb --root-owner-group --build "$files" "$top/.packages"
+
+if ((${#linked_files[@]} > 0)); then
+  shlibdeps_options=()
+  if [[ ${CUDA_HOME:-} ]]; then
+    # No Debian package has CUDA's libraries as the cell has them.
+    shlibdeps_options+=(--ignore-missing-info "-l$CUDA_HOME/lib64" "-l$CUDA_HOME/lib64/stubs")
+  fi
+  shlibdeps_options+=("-x$name") # The package must not depend on itself.
+  dpkg-shlibdeps "${shlibdeps_options[@]}" "${linked_files[@]}"
+fi
+
+(
+  cd "$package_root" || exit
+  find . -path ./DEBIAN -prune -o -type f -printf '%P\0' | sort -z | xargs -0 md5sum
+) >"$package_root/DEBIAN/md5sums"
+
+if [[ -d $package_root/etc ]]; then
+  (
+    cd "$package_root" || exit
+    find etc -type f -printf '/%p\n' | sort
+  ) >"$package_root/DEBIAN/conffiles"
+fi
+
+dpkg-gencontrol "-P$package_root"
+dpkg-deb --root-owner-group --build "$package_root" "$output"
