@@ -3,7 +3,7 @@
 import functools
 
 from benchmarks.processes import BenchmarkError, run, say
-from pipelines.engines.docker.address import configured_engine
+from pipelines.engines.docker.address import engine_address
 from pipelines.engines.docker.daemon import PrivateDaemon
 from pipelines.errors import PipelinesError
 from pipelines.support.stop import Stop
@@ -13,7 +13,7 @@ LABEL = "pipelines.benchmark"
 
 @functools.cache
 def engine_variables() -> dict[str, str]:
-    if configured_engine():
+    if not engine_address().is_private:
         return {}
     daemon = PrivateDaemon()
     try:

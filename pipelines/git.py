@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import urllib.parse
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipelines.errors import MachineError
+from pipelines.support.debug import logged_call
 from pipelines.support.files import remove
 from pipelines.support.threads import in_background
 
@@ -42,6 +44,12 @@ class GitError(MachineError):
 
 
 def git(folder: Path, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+    """Run git in a folder and return what it prints. Raise GitError if it fails."""
+    with logged_call("git", f"{shlex.join(args)} (in {folder})"):
+        return _call_git(folder, args, stdin, env)
+
+
+def _call_git(folder: Path, args: Sequence[str], stdin: str, env: Mapping[str, str] | None) -> str:
     inherited = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
     try:
         done = subprocess.run(

@@ -79,7 +79,7 @@ jobs:
         if: always()
         with:
           name: image-logs-${{ matrix.number }}
-          path: ".pipelines/*/*.log"
+          path: ".pipelines/*/*.log\n.pipelines/_debug.log*"
           include-hidden-files: true
           overwrite: true
           retention-days: 30

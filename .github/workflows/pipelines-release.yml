@@ -64,7 +64,7 @@ jobs:
         if: always()
         with:
           name: release-logs
-          path: ".pipelines/*/*.log"
+          path: ".pipelines/*/*.log\n.pipelines/_debug.log*"
           include-hidden-files: true
           overwrite: true
           retention-days: 30

@@ -1,9 +1,10 @@
-"""Static analysers. The one that `analyse` calls clang-tidy is ANALYSER in clang_tidy.py."""
+"""Static analysers."""
 
-import pkgutil
 from collections.abc import Mapping
 
 import msgspec
+
+from pipelines.support.registry import Registry
 
 
 class Analyser(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,10 +22,6 @@ class Analyser(msgspec.Struct, frozen=True, kw_only=True):
     """A regular expression for its complaint about a compiler's flag, which is the group."""
 
 
-def analyser_names() -> list[str]:
-    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__)]
-
-
-def analyser_named(name: str) -> Analyser:
-    found: Analyser = pkgutil.resolve_name(f"{__name__}.{name.replace('-', '_')}:ANALYSER")
-    return found
+ANALYSERS: Registry[Analyser] = Registry(
+    __name__, {"clang-tidy": "clang_tidy:CLANG_TIDY", "cppcheck": "cppcheck:CPPCHECK"}
+)

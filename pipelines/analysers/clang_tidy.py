@@ -23,7 +23,7 @@ export -f analyse
 xargs -0 -n 1 -P "$PIPELINES_JOBS" bash -c 'analyse "$0"' <"$FILES"
 """
 
-ANALYSER = Analyser(
+CLANG_TIDY = Analyser(
     packages={"apt": ("clang-tidy",), "dnf": ("clang-tools-extra",)},
     command=_COMMAND,
     gave_up=frozenset(["clang-diagnostic-error"]),

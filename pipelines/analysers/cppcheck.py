@@ -32,7 +32,7 @@ cppcheck "${options[@]}" --include="$COMMANDS.h" --project="$project" 2>&1 |
   sed -E '/: information: |% done$/d; s/: (portability|style|performance): /: warning: /'
 """
 
-ANALYSER = Analyser(
+CPPCHECK = Analyser(
     packages={"apt": ("cppcheck",), "dnf": ("cppcheck",)},
     command=_COMMAND,
     gave_up=frozenset(

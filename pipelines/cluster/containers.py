@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from pipelines.cluster.launchers import LaunchCommand, Node
-from pipelines.cluster.nodes import NodeRequest, numbered_nodes, require
-from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
+from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
+from pipelines.cluster.nodes import ClusterType, NodeRequest, NodeSupplies, numbered_nodes, require
+from pipelines.engines.base import Workspace
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support.archives import read_files
 from pipelines.support.processes import Sink
@@ -60,7 +60,7 @@ class ContainerNodes:
         self.nodes: Sequence[Node] = list(containers)
         self._request = request
         self._containers = containers
-        self.workspaces = list(containers.values())
+        self.workspaces: Sequence[Workspace] = list(containers.values())
 
     def start_sshd(self, stop: Stop) -> None:
         packed = bytearray()
@@ -76,6 +76,9 @@ class ContainerNodes:
             require(f"starting {node.name}", lambda said: container.run(argv, said, stop, env=keys))
 
         side_by_side(start, self.nodes)
+
+    def launch_command(self) -> LaunchCommand:
+        return _launch_command(self._request, self.nodes)
 
     def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int:
         return self._containers[node].run(["bash", "-c", script], output, stop)
@@ -94,6 +97,9 @@ class ContainerNodes:
         script = f'{self._preparation}{self._request.environment}"${{as_user[@]}}" {command}'
         return self.run_on(self.nodes[0], script, output, stop)
 
+    def clean_up(self) -> None:
+        """Do nothing: `put` overwrites, and the containers go with all that runs in them."""
+
     def lost(self) -> list[str]:
         return [node.name for node, each in self._containers.items() if not each.survives()]
 
@@ -103,10 +109,23 @@ class ContainerNodes:
 
 @contextlib.contextmanager
 def container_nodes(
-    engine: Engine, spec: WorkspaceSpec, request: NodeRequest, preparation: str, stop: Stop
+    request: NodeRequest, supplies: NodeSupplies, stop: Stop
 ) -> Iterator[ContainerNodes]:
-    planned = numbered_nodes(request)
-    with engine.nodes(spec, [node.name for node in planned], stop) as containers:
-        nodes = ContainerNodes(request, dict(zip(planned, containers, strict=True)), preparation)
+    planned = numbered_nodes(request, supplies.project_folder)
+    names = [node.name for node in planned]
+    with supplies.engine.nodes(supplies.workspace, names, stop) as workspaces:
+        containers = dict(zip(planned, workspaces, strict=True))
+        nodes = ContainerNodes(request, containers, supplies.preparation)
         nodes.start_sshd(stop)
         yield nodes
+
+
+def _launch_command(request: NodeRequest, nodes: Sequence[Node]) -> LaunchCommand:
+    return mpirun(
+        nodes, request.folder, request.mpi_options, request.mpi_variables, ssh_options=BETWEEN_NODES
+    )
+
+
+CONTAINERS = ClusterType(
+    open_nodes=container_nodes, planned_nodes=numbered_nodes, launch_command=_launch_command
+)

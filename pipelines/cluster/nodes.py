@@ -3,12 +3,16 @@
 import shlex
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Protocol
 
 from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.config.model import Cluster
+from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.errors import MachineError
+from pipelines.support.debug import Wait
 from pipelines.support.processes import Sink
 from pipelines.support.shell import printed_values
 from pipelines.support.stop import Stop, TimedOut
@@ -57,6 +61,12 @@ class Nodes(Protocol):
     folder: str
     """The same path on every node, for the installed files."""
 
+    workspaces: Sequence[Workspace]
+    """The nodes as the engine's workspaces, if that is what they are."""
+
+    def launch_command(self) -> LaunchCommand:
+        """Make the command that starts the ranks on these very nodes."""
+
     def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int: ...
 
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
@@ -67,6 +77,9 @@ class Nodes(Protocol):
 
     def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int: ...
 
+    def clean_up(self) -> None:
+        """End what a launch has left running, so that `put` and another launch may follow."""
+
     def lost(self) -> list[str]:
         """Name the nodes that are gone, after a failure."""
 
@@ -74,7 +87,32 @@ class Nodes(Protocol):
         """Name the nodes that are known to have run out of memory, after a failure."""
 
 
-def numbered_nodes(request: NodeRequest) -> list[Node]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeSupplies:
+    """What this machine lends to a cluster in order to get nodes. Each type uses its own part."""
+
+    project_folder: Path
+    engine: Engine
+    workspace: WorkspaceSpec
+    """What each node is, where nodes are containers."""
+    preparation: str
+    """Bash that readies such a container, and sets `as_user` and `owner`."""
+    announce: Callable[[str], None]
+    """Tells the user what the run is waiting for."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterType:
+    """A way to get nodes. All but `open_nodes` only plan, and so serve a dry run too."""
+
+    open_nodes: Callable[[NodeRequest, NodeSupplies, Stop], AbstractContextManager[Nodes]]
+    planned_nodes: Callable[[NodeRequest, Path], list[Node]]
+    launch_command: Callable[[NodeRequest, Sequence[Node]], LaunchCommand]
+    allocation_command: Callable[[NodeRequest], list[str]] | None = None
+
+
+def numbered_nodes(request: NodeRequest, project_folder: Path) -> list[Node]:
+    """Plan nodes whose real names are ours to choose, or not yet known."""
     return [Node(f"node-{index}", request.ranks_per_node or 1) for index in range(request.nodes)]
 
 
@@ -85,9 +123,11 @@ def wait_until_all_answer(nodes: Nodes, seconds: float, stop: Stop) -> None:
         try:
             with stop.limited(seconds) as limited:
                 started = time.monotonic()
+                silence = Wait(f"{node.name} to answer")
                 while not nodes.answers(node, said.extend, limited):
                     last_words = bytes(said)
                     said = bytearray()
+                    silence.goes_on()
                     limited.sleep(min(2, 0.05 + (time.monotonic() - started) / 4))
         except TimedOut:
             return f"{node.name}: {last_line(last_words) or 'no reply'}"

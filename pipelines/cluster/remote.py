@@ -10,6 +10,7 @@ from typing import IO
 from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.cluster.nodes import NodeRequest, require, silent_nodes
 from pipelines.config.model import Cluster
+from pipelines.engines.base import Workspace
 from pipelines.errors import PipelinesError
 from pipelines.support import machine
 from pipelines.support.processes import Sink
@@ -57,9 +58,13 @@ class RemoteNodes(abc.ABC):
 
     def __init__(self, request: NodeRequest, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
+        self.workspaces: Sequence[Workspace] = ()
         self.folder = request.folder
         self._request = request
         self._visited: set[Node] = set()
+
+    @abc.abstractmethod
+    def launch_command(self) -> LaunchCommand: ...
 
     @abc.abstractmethod
     def run_on(

@@ -10,11 +10,19 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pipelines.cluster.apptainer import require_apptainer
-from pipelines.cluster.launchers import LaunchCommand, Node
-from pipelines.cluster.nodes import NodeRequest, in_bash, last_line
+from pipelines.cluster.launchers import LaunchCommand, Node, mpirun, srun
+from pipelines.cluster.nodes import (
+    ClusterType,
+    NodeRequest,
+    NodeSupplies,
+    in_bash,
+    last_line,
+    numbered_nodes,
+)
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError, PipelinesError
 from pipelines.support import machine, processes, secrets
+from pipelines.support.debug import logger
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import duration
@@ -85,6 +93,7 @@ class _Controller:
         data: Sink | None = None,
         stdin: IO[bytes] | None = None,
     ) -> int:
+        logger.debug("Slurm: %s", script)
         argv = ["bash", "-c", _FORGET_OUTER_JOB + script]
         # sbatch and srun would hand all of our environment to the nodes.
         env: dict[str, str] | None = secrets.environment_without_secrets()
@@ -145,6 +154,9 @@ class SlurmNodes(RemoteNodes):
         self.job = job
         self._controller = controller
 
+    def launch_command(self) -> LaunchCommand:
+        return _launch_command(self._request, self.nodes, self.job)
+
     def run_on(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes] | None = None
     ) -> int:
@@ -182,10 +194,8 @@ class SlurmNodes(RemoteNodes):
 
 
 @contextlib.contextmanager
-def slurm_nodes(
-    request: NodeRequest, project_folder: Path, waiting: Callable[[str], None], stop: Stop
-) -> Iterator[SlurmNodes]:
-    controller = _Controller(request, project_folder)
+def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Iterator[SlurmNodes]:
+    controller = _Controller(request, supplies.project_folder)
     controller.cancel_leftovers()
     if request.cluster.container:
         where = request.cluster.login or "this host, which stands for the cluster's nodes,"
@@ -193,7 +203,7 @@ def slurm_nodes(
     job = JobId(*controller.ask(sbatch_command(request)).splitlines()[-1].split(";")[:2])
     nodes = None
     try:
-        listed = _wait_in_queue(controller, job, request, waiting, stop)
+        listed = _wait_in_queue(controller, job, request, supplies.announce, stop)
         names = controller.ask(["scontrol", "show", "hostnames", listed]).split()
         nodes = SlurmNodes(request, controller, job, names)
         yield nodes
@@ -224,3 +234,24 @@ def _wait_in_queue(
             raise MachineError(cause, "Raise the cluster's queue-timeout.", category="launch")
         waiting(f"queued as job {job} ({reason})")
         stop.sleep(min(10, 0.2 + waited / 10))
+
+
+def _launch_command(
+    request: NodeRequest, nodes: Sequence[Node], job: JobId | None = None
+) -> LaunchCommand:
+    """Make the launcher's command. Before there is a `job`, a placeholder stands for its number."""
+    options = request.mpi_options
+    # mpi-options are written for mpirun, so giving any chooses it.
+    launcher = request.cluster.launcher or ("mpirun" if options else "srun")
+    if launcher == "mpirun":
+        return mpirun(nodes, request.folder, options, request.mpi_variables)
+    step_options = (job or JobId()).step_options
+    return srun(nodes, request.folder, options, request.mpi_variables, step_options)
+
+
+SLURM = ClusterType(
+    open_nodes=slurm_nodes,
+    planned_nodes=numbered_nodes,
+    launch_command=_launch_command,
+    allocation_command=sbatch_command,
+)

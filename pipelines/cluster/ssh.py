@@ -1,13 +1,13 @@
 """Nodes as SSH hosts. mpirun runs on the first, which must be able to log in to the others."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
-from pipelines.cluster.launchers import LaunchCommand, Node
-from pipelines.cluster.nodes import NodeRequest, in_bash, last_line
+from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
+from pipelines.cluster.nodes import ClusterType, NodeRequest, NodeSupplies, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError
 from pipelines.support import processes
@@ -33,6 +33,9 @@ class SshNodes(RemoteNodes):
         super().__init__(request, planned_nodes(request, project_folder))
         self._project_folder = project_folder
 
+    def launch_command(self) -> LaunchCommand:
+        return _launch_command(self._request, self.nodes)
+
     def run_on(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes] | None = None
     ) -> int:
@@ -53,9 +56,18 @@ class SshNodes(RemoteNodes):
 
 
 @contextlib.contextmanager
-def ssh_nodes(request: NodeRequest, project_folder: Path) -> Iterator[SshNodes]:
-    nodes = SshNodes(request, project_folder)
+def ssh_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Iterator[SshNodes]:
+    nodes = SshNodes(request, supplies.project_folder)
     try:
         yield nodes
     finally:
         nodes.clean_up()
+
+
+def _launch_command(request: NodeRequest, nodes: Sequence[Node]) -> LaunchCommand:
+    return mpirun(
+        nodes, request.folder, request.mpi_options, request.mpi_variables, ssh_options=BETWEEN_NODES
+    )
+
+
+SSH = ClusterType(open_nodes=ssh_nodes, planned_nodes=planned_nodes, launch_command=_launch_command)

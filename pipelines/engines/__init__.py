@@ -1,8 +1,9 @@
-"""Where commands run. A new engine is a file here, and its line in ENGINES."""
+"""Where commands run."""
 
 from pipelines.engines.base import Engine
-from pipelines.engines.docker.engine import DockerEngine
-from pipelines.engines.host import HostEngine
+from pipelines.support.registry import Registry
 
-ENGINES: dict[str, type[Engine]] = {"docker": DockerEngine, "host": HostEngine}
+ENGINES: Registry[type[Engine]] = Registry(
+    __name__, {"docker": "docker.engine:DockerEngine", "host": "host:HostEngine"}
+)
 """The first is the default."""

@@ -16,7 +16,8 @@ from pipelines.matrix.catalogue import Install
 from pipelines.matrix.cells import Cell, Toolchain, cuda_version
 from pipelines.support import processes, secrets
 from pipelines.support.archives import unpack
-from pipelines.support.files import locked, remove, try_lock
+from pipelines.support.files import remove
+from pipelines.support.locks import locked, try_lock
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
@@ -76,7 +77,7 @@ class HostEngine(Engine):
         folders = self.folders(spec.tree)
         root = Path(folders.root)
         kept = Path(folders.kept)
-        with locked(self._lock_file(spec.tree), stop):
+        with locked(self._lock_file(spec.tree), stop, held_by="another run in this cell"):
             remove(root)
             if spec.owns_tree and kept.exists():
                 kept.rename(root)

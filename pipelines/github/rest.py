@@ -10,6 +10,8 @@ from typing import Any
 import requests
 
 from pipelines.errors import InputError, MachineError
+from pipelines.support.debug import logged_call, logger
+from pipelines.support.text import duration
 
 _TRIES = 5
 _LONGEST_WAIT = 600
@@ -65,7 +67,10 @@ class Api:
         headers = self._headers | ({"Content-Type": "application/octet-stream"} if file else {})
         for number in range(_TRIES):
             try:
-                with file.open("rb") if file else contextlib.nullcontext() as data:
+                with (
+                    logged_call("GitHub", f"{method} {url}"),
+                    file.open("rb") if file else contextlib.nullcontext() as data,
+                ):
                     response = requests.request(
                         method, url, headers=headers, data=data, timeout=120, **options
                     )
@@ -82,6 +87,7 @@ class Api:
                 wait = 2**number
             if wait is None or wait > _LONGEST_WAIT or number == _TRIES - 1:
                 break
+            logger.info("Waiting for %s before GitHub is asked again: %s", duration(wait), failure)
             self.sleep(wait)
         raise failure
 

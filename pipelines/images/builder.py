@@ -1,11 +1,14 @@
 """Brings stages into being: found, pulled from the project's registry, or built. Each once."""
 
+import json
 import re
 import shlex
+import textwrap
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pipelines.engines.base import LABEL, BuildRequest, Engine, EngineRefused
@@ -18,9 +21,11 @@ from pipelines.images.stages import REPOSITORY, BaseImage, FileIndex, Stage
 from pipelines.matrix.provisions import Provision
 from pipelines.project.dockerfile import buildkit_syntax
 from pipelines.support.archives import new_archive
-from pipelines.support.files import locked, tail_of
+from pipelines.support.files import tail_of
+from pipelines.support.locks import locked
 from pipelines.support.log import RunLog
-from pipelines.support.progress import Progress
+from pipelines.support.processes import STRICT_BASH
+from pipelines.support.progress import Activity, Progress
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest, printable, slug
 from pipelines.support.threads import in_background
@@ -35,6 +40,12 @@ _NO_SUCH_PACKAGE = re.compile(
 _QUOTED_COMMAND = re.compile(
     r"""(?<=command )'.*'|(?<=process )".*"|(?<=running )\[.*\]""", re.DOTALL
 )
+# The classic builder's "Step 2/3 : RUN …", and BuildKit's "#5 [2/3] RUN …".
+_BUILD_STEP = re.compile(
+    rb"^(?:Step |#\d+ \[(?:\S+ +)?)(\d+)/(\d+)(?: :|\]) (RUN|COPY|ADD) (.*)", re.MULTILINE
+)
+_BASH_IN_JSON = json.dumps(STRICT_BASH).removesuffix("]") + ', "'
+_LONGEST_STEP = 60
 _DENIED = re.compile(r"(?i)denied|unauthorized|authoriz\w+ failed|no basic auth|\b40[13]\b")
 _SYNTAX = re.compile(r"#\s*syntax\s*=\s*(\S+)")
 _STANDARD_SYNTAX = re.compile(r"(\S+/)?docker/dockerfile(:1[\d.]*)?")
@@ -225,22 +236,28 @@ class ImageBuilder:
 
     def _cuda_parts(self, stage: Stage) -> list[Path]:
         refresh = self._options.refresh
-        return [
-            fetch_part(part, stage.target or self.arch, self._cache, self._stop, refresh=refresh)
-            for part in stage.cuda_parts
-        ]
+        arch = stage.target or self.arch
+        folders = []
+        with self._progress.activity(f"download for {stage.title}", quiet=True) as activity:
+            for part in stage.cuda_parts:
+                folders.append(
+                    fetch_part(part, arch, self._cache, activity, self._stop, refresh=refresh)
+                )
+        return folders
 
     def _logged(self, image: Stage | BaseImage, work: Callable[[RunLog], str]) -> str:
         key = digest(self._name(image))[:8]
         path = self._logs / f"{slug(image.title)[:80]}-{key}.log"
+        other_build = f"another command to build the image {image.title}"
         self._logs.mkdir(parents=True, exist_ok=True)
         with (
             self._slots,
-            locked(self._cache / "locks" / f"image-{key}", self._stop),
-            self._progress.activity(f"image {image.title}"),
+            locked(self._cache / "locks" / f"image-{key}", self._stop, held_by=other_build),
+            self._progress.activity(f"image {image.title}", log=path) as activity,
             path.open("wb") as file,
         ):
             log = RunLog(file)
+            log.watchers.append(partial(_follow_steps, activity))
             try:
                 return work(log)
             except Stopped:
@@ -313,6 +330,16 @@ class ImageBuilder:
             cause = f"{stage.title} has `{syntax}`, which needs BuildKit, and {obstacle}"
             raise MachineError(cause, "Build it yourself, and name the result as image.")
         return not obstacle
+
+
+def _follow_steps(activity: Activity, lines: bytes) -> None:
+    """Show which step of its Dockerfile an image's build has reached, and its latest output."""
+    activity.last_line = printable(lines.rstrip().rpartition(b"\n")[2])
+    for match in _BUILD_STEP.finditer(lines):
+        number, total, instruction, arguments = map(printable, match.groups())
+        command = arguments.removeprefix(_BASH_IN_JSON).removesuffix('"]').split("\\n")[-1]
+        summary = textwrap.shorten(f"{instruction} {command}", _LONGEST_STEP, placeholder=" ...")
+        activity.announce(f"step {number}/{total}, {summary}")
 
 
 def _blame(image: Stage | BaseImage, refusal: EngineRefused, log: Path) -> PipelinesError:

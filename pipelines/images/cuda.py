@@ -20,7 +20,9 @@ from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Toolchain
 from pipelines.support import processes
 from pipelines.support.archives import Archive
-from pipelines.support.files import locked, remove, walk
+from pipelines.support.files import remove, walk
+from pipelines.support.locks import locked
+from pipelines.support.progress import Activity
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 
@@ -64,12 +66,17 @@ def _name(requirement: str) -> str:
     return re.split("[=~]", requirement)[0]
 
 
-def fetch_part(requirement: str, arch: str, cache: Path, stop: Stop, *, refresh: bool) -> Path:
+def fetch_part(
+    requirement: str, arch: str, cache: Path, activity: Activity, stop: Stop, *, refresh: bool
+) -> Path:
     """Fetch and unpack a part on the host, which has the user's index, proxy and certificates."""
     folder = cache / "wheels" / digest("unpacked", requirement, arch)[:20]
     moves = "==" not in requirement or requirement.endswith("*")
-    with locked(cache / "locks" / f"wheel-{folder.name}", stop):
+    with locked(
+        cache / "locks" / f"wheel-{folder.name}", stop, held_by=f"another download of {requirement}"
+    ):
         if not folder.exists() or (refresh and moves):
+            activity.announce(requirement)
             remove(folder)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -14,7 +14,7 @@ from pipelines.matrix.plan import Run
 from pipelines.project.project import Project
 from pipelines.results.result import Pinned
 from pipelines.support import machine
-from pipelines.support.files import locked
+from pipelines.support.locks import locked
 from pipelines.support.secrets import mask, without_login
 from pipelines.support.stop import Stop
 from pipelines.support.text import comma_separated, count, digest, printable
@@ -94,7 +94,8 @@ class Remotes:
 
     def _mirror(self, url: str, commit: str) -> Mirror:
         name = digest(without_login(url))[:20]
-        with locked(self._cache / "locks" / f"dependency-{name}", self._stop):
+        other = f"another fetch of {without_login(url)}"
+        with locked(self._cache / "locks" / f"dependency-{name}", self._stop, held_by=other):
             mirror = Mirror.at(self._cache / "dependencies" / name)
             # A commit that is on no branch, as a pull request's, must be asked for by itself.
             for wanted in (["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], [commit]):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pipelines.analysers import analyser_names
+from pipelines.analysers import ANALYSERS
 from pipelines.config.merge import merge, set_values
 from pipelines.config.model import INSTRUMENT_KEYS, Config, JobConfig, Metric, Variant
 from pipelines.config.problems import Problems
@@ -159,7 +159,7 @@ def _check_keys_suit_kind(
 def _check_tools(name: str, spec: Variant, keys: set[str], problems: Problems) -> None:
     """Report an unknown analyser, and a job with two instruments, such as valgrind and another."""
     if spec.analyse:
-        analysers = analyser_names()
+        analysers = list(ANALYSERS)
         if spec.analyse not in analysers:
             fix = suggest(spec.analyse, analysers)
             problems.add(spec.analyse, f'unknown analyser "{spec.analyse}"', fix)

@@ -28,7 +28,8 @@ from pipelines.release.proposal import (
 )
 from pipelines.release.transaction import Journal, ReleaseTransaction, install_dist
 from pipelines.results.storage import prepare_output
-from pipelines.support.files import remove, try_lock
+from pipelines.support.files import remove
+from pipelines.support.locks import try_lock
 from pipelines.support.signals import ignoring_interrupts
 from pipelines.support.text import comma_separated
 

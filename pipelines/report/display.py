@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal
 
 from pipelines.matrix.plan import describe
+from pipelines.project.project import shown
 from pipelines.report.style import STATUS_COLOURS, Style, status_word
 from pipelines.results.result import Result
 from pipelines.support import secrets
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Streaming = Literal["plain", "tagged"] | None
 
+_WIDEST_LINE = 50
 _MOST_BYTES_SHOWN = 4 << 20
 
 
@@ -66,7 +68,13 @@ class Display(Progress):
         if self._animates:
             self._go_live()
         else:
-            self.say(f"started  {activity.title}")
+            log = f"; its log is {shown(activity.log)}" if activity.log else ""
+            self.say(f"started  {activity.title}{log}")
+
+    def announce(self, activity: Activity, step: str) -> None:
+        if step != activity.step and not self._animates:
+            self.say(f"         {activity.title}: {step}")
+        super().announce(activity, step)
 
     def finished(self, result: Result) -> None:
         self._done += 1
@@ -121,7 +129,11 @@ class Display(Progress):
         rows = Table.grid(padding=(0, 2))
         for each in list(self.activities):
             age = Text(duration(int(now - each.started)), "dim", justify="right")
-            rows.add_row(age, Text(each.title, no_wrap=True), Text(each.step, "cyan"))
+            title = Text(each.title, no_wrap=True)
+            rows.add_row(age, title, Text(each.step, "cyan", no_wrap=True))
+            if each.log:
+                below = Text(printable(each.last_line)[:_WIDEST_LINE], "dim", no_wrap=True)
+                rows.add_row("", Text(shown(each.log), "dim"), below)
         total = Table.grid(padding=(0, 2))
         if self._total:
             text = f"{self._done}/{self._total} runs, {duration(int(now - self._started))}"

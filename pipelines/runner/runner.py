@@ -43,7 +43,7 @@ from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.scheduler import INTERRUPTED, Budget, Lock, Scheduler, Task
 from pipelines.runner.spec import RunSpec
 from pipelines.support import secrets
-from pipelines.support.files import try_lock, turn_on_machine
+from pipelines.support.locks import try_lock, turn_on_machine
 from pipelines.support.progress import Progress
 from pipelines.support.signals import ignoring_interrupts
 from pipelines.support.stop import Stop

@@ -1,7 +1,6 @@
-"""Writing, removing and locking files so that a kill at any moment leaves nothing half-done."""
+"""Writing and removing files so that a kill at any moment leaves nothing half-done."""
 
 import contextlib
-import fcntl
 import hashlib
 import io
 import os
@@ -9,12 +8,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, cast
-
-from pipelines.support.stop import Stop
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from typing import IO, cast
 
 
 @contextlib.contextmanager
@@ -85,40 +79,3 @@ def disk_use(path: Path) -> int:
         for each in walk(path):
             total += 0 if each.is_dir() else each.lstat().st_size
     return total
-
-
-def try_lock(path: Path) -> "BaseFileLock | None":
-    """Take a lock, or return None if it is held. The kernel frees it when its holder dies."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(path, thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return None
-    return lock
-
-
-@contextlib.contextmanager
-def locked(path: Path, stop: Stop) -> Iterator[None]:
-    while not (lock := try_lock(path)):
-        stop.sleep(0.1)
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextlib.contextmanager
-def turn_on_machine(cache: Path, stop: Stop, *, alone: bool) -> Iterator[None]:
-    """Share the machine with the runs of every command that has this cache, or have it alone."""
-    (cache / "locks").mkdir(parents=True, exist_ok=True)
-    with (cache / "locks/machine").open("a") as file:
-        # Who waits here keeps later ones out, so one that must be alone gets its turn.
-        with locked(cache / "locks/queue", stop):
-            while True:
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(file, fcntl.LOCK_NB | (fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
-                    break
-                stop.sleep(0.1)
-        yield

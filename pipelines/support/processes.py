@@ -3,6 +3,7 @@
 import contextlib
 import os
 import selectors
+import shlex
 import signal
 import subprocess
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from pipelines.errors import MachineError
+from pipelines.support.debug import logged_call, logger
 from pipelines.support.stop import Stop
 
 Sink = Callable[[bytes], object]
@@ -46,11 +48,13 @@ def run(
         )
     except FileNotFoundError as error:
         raise MachineError(f"{error.filename} was not found", "Install it.") from None
-    with process:
+    program = os.path.basename(argv[0])
+    with process, logged_call(program, shlex.join(argv[1:])):
         try:
             _relay(process, {process.stdout: data or output, process.stderr: output}, stop)
         finally:
             _end_group(process)
+    logger.debug("%s exited with %s", program, process.returncode)
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 

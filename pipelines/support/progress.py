@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 
 @dataclass(eq=False)
@@ -16,6 +17,11 @@ class Activity:
     relay: Callable[[str], None] = lambda line: None
     echo: Callable[[bytes], None] = lambda lines: None
     """Is given all that goes into its log."""
+    announce: Callable[[str], None] = lambda step: None
+    """Sets `step`, for a step so long that even a display which cannot redraw should tell it."""
+    last_line: str = ""
+    """The latest output of work whose log is not shown."""
+    log: Path | None = None
     started: float = field(default_factory=time.monotonic)
 
 
@@ -37,9 +43,18 @@ class Progress:
     def began(self, activity: Activity) -> None:
         """Note a new activity, for displays that cannot redraw their list."""
 
+    def announce(self, activity: Activity, step: str) -> None:
+        """Note that an activity has reached a long step."""
+        activity.step = step
+
     @contextlib.contextmanager
-    def activity(self, title: str, *, quiet: bool = False) -> Iterator[Activity]:
-        activity = Activity(title, relay=partial(self.relay, title), echo=partial(self.echo, title))
+    def activity(
+        self, title: str, *, quiet: bool = False, log: Path | None = None
+    ) -> Iterator[Activity]:
+        activity = Activity(
+            title, relay=partial(self.relay, title), echo=partial(self.echo, title), log=log
+        )
+        activity.announce = partial(self.announce, activity)
         self.activities.append(activity)
         if not quiet:
             self.began(activity)

@@ -20,7 +20,8 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    name = threading.current_thread().name  # the debug log then tells whose work it is
+    threading.Thread(target=run, name=name, daemon=True).start()
     return future
 
 

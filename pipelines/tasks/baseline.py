@@ -15,7 +15,7 @@ from pipelines.results.plans import StoredPlan, revive
 from pipelines.results.report import Report
 from pipelines.runner.options import RunOptions
 from pipelines.runner.runner import open_runner
-from pipelines.support.files import locked
+from pipelines.support.locks import locked
 from pipelines.support.stop import Stop
 
 _STEPS_BACK = (0, 1, 3, 7)  # a change may mend a base that does not build
@@ -60,7 +60,10 @@ def measure_base(
 
 def _run_at(project: Project, commit: str, plan: Plan, options: RunOptions) -> Report:
     options = dataclasses.replace(options, is_of_old_commit=True)
-    with display(sys.stderr) as shown, locked(project.output / "_locks/_base", Stop()):
+    with (
+        display(sys.stderr) as shown,
+        locked(project.output / "_locks/_base", Stop(), held_by="another report"),
+    ):
         shown.say(f"Running {commit[:12]}, since no stored baseline can judge the thresholds.")
         try:
             old = project_at(project, commit, project.output / "_base" / project.root.name)

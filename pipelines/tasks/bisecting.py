@@ -13,7 +13,7 @@ from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles, prepare_output, read_result
 from pipelines.runner.bisection import Bisection
 from pipelines.runner.runner import open_runner
-from pipelines.support.files import locked
+from pipelines.support.locks import locked
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
 from pipelines.tasks import definitions
@@ -36,7 +36,10 @@ def bisect(task: definitions.BisectTask) -> None:
         return next((each for each in results if each.status != "passed"), results[-1])
 
     prepare_output(project.output)
-    with display(sys.stderr) as shown, locked(project.output / "_locks/_bisect", Stop()):
+    with (
+        display(sys.stderr) as shown,
+        locked(project.output / "_locks/_bisect", Stop(), held_by="another bisect"),
+    ):
         shown.say(f"Bisecting {plan.runs[-1]}.")
         search = Bisection(project, try_run, shown.say)
         commit = search.first_bad(task.good, task.bad or "HEAD")

@@ -5,9 +5,11 @@ import gc
 import json
 import os
 import pkgutil
+import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from invoke.context import Context
@@ -15,12 +17,16 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
+from pipelines import __version__
 from pipelines.errors import ExitStatus, InputError, PipelinesError
 from pipelines.support import secrets
 from pipelines.support.actions import commands_off, is_on_github
+from pipelines.support.debug import debug_log, logged_call, logger
 from pipelines.support.signals import signals_as_interrupts
 
 T = TypeVar("T")
+
+DEBUG_LOG = "_debug.log"
 
 
 class Flag(Generic[T]):
@@ -93,6 +99,8 @@ class Command:
 
     body: ClassVar[str]
     """The module and the function that do it. Only the one that runs is ever imported."""
+
+    debug = Switch("Show the debug log as it is written to .pipelines/_debug.log.")
 
     def run(self) -> int | None:
         """Do the task, and return its exit status."""
@@ -174,7 +182,12 @@ class InvokeTask(Task[Callable[..., None]]):
             return ExitStatus.OK
         try:
             with signals_as_interrupts(), _workflow_commands_off(values):
-                return self._checked(context, values).run() or ExitStatus.OK
+                command = self._checked(context, values)
+                # A dry run promises to change nothing.
+                is_dry = getattr(command, "dry_run", False)
+                log_file = None if is_dry else _debug_log_file(values.get("file"))
+                with debug_log(log_file, shows_all=command.debug):
+                    return _run_logged(command)
         except KeyboardInterrupt:
             return _fail("interrupted", ExitStatus.INTERRUPTED, values)
         except BrokenPipeError:  # the reader of our output left, as `head` does
@@ -204,6 +217,26 @@ class InvokeTask(Task[Callable[..., None]]):
             if given:
                 setattr(command, flag.attribute, flag.parse(given))
         return command
+
+
+def _run_logged(command: Command) -> int:
+    with logged_call("pipelines", f"{shlex.join(sys.argv[1:])} (version {__version__})"):
+        status = command.run() or ExitStatus.OK
+    logger.debug("the exit status is %d", status)
+    return status
+
+
+def _debug_log_file(matrix_file: str | None) -> Path | None:
+    """Find the place for the debug log, which a command outside any project does not have."""
+    from pipelines.project.project import OUTPUT_FOLDER, find_file  # --help needs neither
+    from pipelines.results.storage import prepare_output
+
+    with contextlib.suppress(PipelinesError, OSError):
+        file = find_file(matrix_file)
+        if file.is_file():
+            prepare_output(file.parent / OUTPUT_FOLDER)
+            return file.parent / OUTPUT_FOLDER / DEBUG_LOG
+    return None
 
 
 def _require_value(flag: Flag[Any], value: Any, words: Sequence[str]) -> None:

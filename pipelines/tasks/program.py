@@ -85,4 +85,8 @@ def main(tasks: Collection = namespace, binary: str = "pipelines") -> None:
     program = _Program(
         name="pipelines", version=__version__, namespace=tasks, binary=binary, binary_names=[binary]
     )
-    program.run(sys.argv)
+    arguments = sys.argv[1:]
+    # Before the task's name the flag would be invoke's own, which shows how it parses arguments.
+    if len(arguments) > 1 and arguments[0] in ("--debug", "-d"):
+        arguments = [*arguments[1:], "--debug"]
+    program.run([sys.argv[0], *arguments])

@@ -38,7 +38,7 @@ def project(checkout):
 )
 def test_usage_errors_exit_2_and_run_nothing(project, words, message):
     assert message in project.run(*words.split(), status=2).err
-    assert not (project.path / ".pipelines").exists()
+    assert {path.name for path in project.path.glob(".pipelines/*")} <= {".gitignore", "_debug.log"}
 
 
 def test_help_is_not_taken_for_the_job(project):

@@ -190,7 +190,7 @@ def test_a_job_on_another_slurm_cluster_is_asked_for_and_cancelled_there(tmp_pat
         environment="",
     )
     with pytest.raises(MachineError, match="job 7 on far became FAILED"):
-        slurm_nodes(request, tmp_path, print, Stop()).__enter__()
+        slurm_nodes(request, mock.Mock(project_folder=tmp_path), Stop()).__enter__()
     calls = (tmp_path / "calls").read_text().splitlines()
     assert "scancel --clusters=far 7" in calls
     assert all("--clusters=far" in call for call in calls if call.startswith("squeue"))

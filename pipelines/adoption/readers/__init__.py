@@ -5,13 +5,16 @@ A reader matches patterns and runs nothing, so its answers are guesses. `init --
 
 from collections.abc import Callable
 
-from pipelines.adoption.readers import autotools, cmake, make, meson
 from pipelines.adoption.readers.base import Declarations, ProjectFiles
+from pipelines.support.registry import Registry
 
-READERS: dict[str, Callable[[ProjectFiles, str], Declarations]] = {
-    "autotools": autotools.read,
-    "cmake": cmake.read,
-    "meson": meson.read,
-    "make": make.read,
-}
+READERS: Registry[Callable[[ProjectFiles, str], Declarations]] = Registry(
+    __name__,
+    {
+        "autotools": "autotools:read",
+        "cmake": "cmake:read",
+        "meson": "meson:read",
+        "make": "make:read",
+    },
+)
 """Each build system's reader. It takes the project's files and the folder of the top build file."""

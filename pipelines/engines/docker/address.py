@@ -1,49 +1,98 @@
-"""Where the user's engine is, and its containers' folders. Knowing that takes no SDK."""
+"""Which Docker engine a command uses, and whether that is our private daemon. It takes no SDK."""
 
+import hashlib
 import json
 import os
 import socket
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from pipelines.engines.base import Folders
 from pipelines.matrix.cells import CONTAINER_ROOT
+from pipelines.support.debug import ignoring, logged_call
 
 DEFAULT_SOCKET = Path("/var/run/docker.sock")
 CONTAINER_FOLDERS = Folders(root=CONTAINER_ROOT, kept="/pipelines-tree", cache="/pipelines-cache")
 
 
-def configured_engine() -> str | None:
-    """Name the user's engine for a message, or return None if there is none."""
-    if host := os.environ.get("DOCKER_HOST"):
-        return f"DOCKER_HOST={host}"
-    if context := current_context():
-        return f'the Docker context "{context}"'
-    return str(DEFAULT_SOCKET) if DEFAULT_SOCKET.exists() else None
+@dataclass(frozen=True, slots=True)
+class EngineAddress:
+    """Where an engine listens, and what made us choose it."""
+
+    name: str
+    """Names it in messages, and tells our records of it from those of other engines."""
+    kind: Literal["private", "variable", "context", "default"]
+    socket: Path | None
+    """None for an engine that is reached over a network."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is the daemon that we start. That has no bridge, only the host's network."""
+        return self.kind == "private"
 
 
-def socket_path() -> Path | None:
-    """Find the socket of the user's engine, if that is plain to see."""
-    engine = (configured_engine() or "").removeprefix("DOCKER_HOST=unix://")
-    return Path(engine) if engine.startswith("/") else None
+def engine_address() -> EngineAddress:
+    """Find the user's engine as the docker program would, or else choose the private daemon.
+
+    People point DOCKER_HOST, a context or a link at that daemon, so it is known by its socket.
+    """
+    private = private_daemon_folder() / "docker.sock"
+    chosen = _users_engine()
+    if chosen is None or (chosen.socket and os.path.realpath(chosen.socket) == str(private)):
+        return EngineAddress(f"unix://{private}", "private", private)
+    return chosen
+
+
+def private_daemon_folder() -> Path:
+    return Path(os.environ.get("PIPELINES_DAEMON_DIR") or "/var/lib/pipelines").resolve()
 
 
 def ask_socket(path: Path, resource: str) -> tuple[int, bytes]:
-    """Get a status and a body. Importing the SDK would take as long as a whole cached run."""
-    with socket.socket(socket.AF_UNIX) as connection:
+    """Get an HTTP status and a body. Importing the SDK would take as long as a whole cached run."""
+    with logged_call("engine", f"GET {resource}"), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(2)
         connection.connect(str(path))
         connection.sendall(f"GET {resource} HTTP/1.0\r\n\r\n".encode())
         with connection.makefile("rb") as answer:
             head, _, body = answer.read().partition(b"\r\n\r\n")
-    return int(head[9:12]), body
+    status = head.partition(b" ")[2][:3]  # as in "HTTP/1.0 200 OK"
+    return int(status), body
 
 
 def current_context() -> str | None:
-    name = os.environ.get("DOCKER_CONTEXT")
-    if not name:
-        folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-        try:
-            name = json.loads((folder / "config.json").read_bytes()).get("currentContext")
-        except (OSError, ValueError, AttributeError):
-            return None
+    """Name the Docker context that the user has chosen, unless that is the default one."""
+    name = os.environ.get("DOCKER_CONTEXT") or _docker_setting("config.json", "currentContext")
     return name if name and name != "default" else None
+
+
+def _users_engine() -> EngineAddress | None:
+    host = os.environ.get("DOCKER_HOST")
+    if host:
+        return EngineAddress(f"DOCKER_HOST={host}", "variable", _socket_in(host))
+    context = current_context()
+    if context:
+        file = f"contexts/meta/{hashlib.sha256(context.encode()).hexdigest()}/meta.json"
+        host = _docker_setting(file, "Endpoints", "docker", "Host")
+        return EngineAddress(f'the Docker context "{context}"', "context", _socket_in(host))
+    if DEFAULT_SOCKET.exists():
+        return EngineAddress(str(DEFAULT_SOCKET), "default", DEFAULT_SOCKET)
+    return None
+
+
+def _socket_in(url: str) -> Path | None:
+    scheme, _, path = url.partition("://")
+    return Path(path) if scheme in ("unix", "http+unix") else None
+
+
+def _docker_setting(file: str, *keys: str) -> str:
+    """Read a value from one of the docker program's JSON files, or "" if it is not there."""
+    path = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / file
+    if not os.path.exists(path):
+        return ""
+    with ignoring(OSError, ValueError, LookupError, TypeError, doing=f"reading {path}"):
+        value: Any = json.loads(path.read_bytes())
+        for key in keys:
+            value = value[key]
+        return str(value or "")
+    return ""

@@ -14,10 +14,11 @@ from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 
 from pipelines.engines.base import EngineRefused
-from pipelines.engines.docker.address import DEFAULT_SOCKET, configured_engine, current_context
+from pipelines.engines.docker.address import DEFAULT_SOCKET, current_context, engine_address
 from pipelines.engines.docker.daemon import PrivateDaemon
 from pipelines.errors import MachineError
 from pipelines.matrix.architectures import architecture_of
+from pipelines.support.debug import logger
 from pipelines.support.stop import Stop
 
 _SILENCE_SECONDS = 120
@@ -35,16 +36,13 @@ class Client:
     """A connection to a Docker engine that several threads may use."""
 
     def __init__(self, say: Callable[[str], None], stop: Stop) -> None:
-        configured = configured_engine()
-        daemon = PrivateDaemon()
-        # People export its address for the docker program. It has no bridge then either.
-        self.is_private = configured in (None, f"DOCKER_HOST={daemon.url}")
+        self._address = engine_address()
+        self.is_private = self._address.is_private
+        self.name = self._address.name
         self._idle: queue.SimpleQueue[docker.APIClient] = queue.SimpleQueue()
         self._version: str | None = None
-        self._url = daemon.url if self.is_private else None
-        if configured is None:
-            daemon.ensure_running(say, stop)
-        self.name = self._url or str(configured)
+        if self.is_private:
+            PrivateDaemon().ensure_running(say, stop)
         try:
             api = self._connect(_FIRST_ANSWER_SECONDS)
             self.info: dict[str, Any] = api.info()
@@ -90,11 +88,11 @@ class Client:
 
         try:
             with self.api() as api, stop.calling(hang_up):
-                api.hooks["response"] = [remember]
+                api.hooks["response"].append(remember)
                 try:
                     yield api
                 finally:
-                    api.hooks["response"] = []
+                    api.hooks["response"].remove(remember)
                     for response in responses:
                         response.close()
         except Exception:
@@ -120,18 +118,31 @@ class Client:
             self._idle.get().close()
 
     def _connect(self, timeout: int) -> docker.APIClient:
-        if self._url:
-            return docker.APIClient(self._url, self._version, timeout)
-        if self.name.startswith("the Docker context"):
+        api: docker.APIClient
+        if self.is_private:
+            api = docker.APIClient(self.name, self._version, timeout)
+        elif self._address.kind == "context":
             # The SDK would fall back to the default socket.
             if docker.ContextAPI.get_context(current_context()) is None:
                 raise DockerException("there is no such context")
             from_context: Any = getattr(docker.DockerClient, "from_context")  # noqa: B009
-            client = from_context(current_context(), version=self._version, timeout=timeout)
+            api = from_context(current_context(), version=self._version, timeout=timeout).api
         else:
-            client = docker.from_env(version=self._version, timeout=timeout)
-        api: docker.APIClient = client.api
+            api = docker.from_env(version=self._version, timeout=timeout).api
+        api.hooks["response"].append(_log_response)
         return api
+
+
+def _log_response(response: requests.Response, **_: object) -> None:
+    path = response.request.path_url.partition("?")[0]  # a build's query has the proxies' logins
+    seconds = response.elapsed.total_seconds()
+    logger.debug(
+        "engine: %s %s gave %s in %.3fs",
+        response.request.method,
+        path,
+        response.status_code,
+        seconds,
+    )
 
 
 def checked(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

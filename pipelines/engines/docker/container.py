@@ -4,6 +4,7 @@ import base64
 import contextlib
 import gzip
 import re
+import shlex
 import struct
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from pipelines.engines.base import EngineRefused
 from pipelines.engines.docker.client import Client
 from pipelines.errors import MachineError
 from pipelines.matrix.cells import CONTAINER_ROOT
+from pipelines.support.debug import logged_call
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
@@ -50,6 +52,18 @@ class Container:
         data: Sink | None = None,
         env: Mapping[str, str] | None = None,
         files: IO[bytes] | None = None,
+    ) -> int:
+        with logged_call("exec", f"in {self.id[:12]}: {shlex.join(argv)}"):
+            return self._execute(argv, output, stop, data, env, files)
+
+    def _execute(
+        self,
+        argv: Sequence[str],
+        output: Sink,
+        stop: Stop,
+        data: Sink | None,
+        env: Mapping[str, str] | None,
+        files: IO[bytes] | None,
     ) -> int:
         variables = {**self.variables, **(env or {})}
         if files:

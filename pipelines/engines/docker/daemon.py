@@ -10,9 +10,10 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
-from pipelines.engines.docker.address import ask_socket
+from pipelines.engines.docker.address import ask_socket, private_daemon_folder
 from pipelines.errors import MachineError
-from pipelines.support.files import locked
+from pipelines.support.debug import Wait
+from pipelines.support.locks import locked
 from pipelines.support.stop import Stop
 
 _PATIENCE_SECONDS = 60
@@ -23,7 +24,7 @@ class PrivateDaemon:
     """The toolkit's own dockerd, whether or not it is running."""
 
     def __init__(self) -> None:
-        self.folder = Path(os.environ.get("PIPELINES_DAEMON_DIR") or "/var/lib/pipelines").resolve()
+        self.folder = private_daemon_folder()
         self.socket = self.folder / "docker.sock"
         self._pid_file = self.folder / "docker.pid"
         self._log = self.folder / "dockerd.log"
@@ -38,9 +39,14 @@ class PrivateDaemon:
             return
         program = self._find_program()
         self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with locked(self.folder / "start.lock", stop):
+        with locked(
+            self.folder / "start.lock",
+            stop,
+            held_by="another command to start the private Docker daemon",
+        ):
             process = None if self._pid() else self._start(program)
             began = time.time()
+            wait = Wait(f"the private Docker daemon to start; its log is {self._log}")
             while not self.answers():
                 # After a crash it tidies up for minutes, and logs each step.
                 silence = time.time() - max(began, self._log.stat().st_mtime)
@@ -48,6 +54,7 @@ class PrivateDaemon:
                     tail = self._log.read_text(errors="replace").splitlines()[-5:]
                     cause = f"the private Docker daemon did not come up; see {self._log}"
                     raise MachineError(cause, "\n".join(tail))
+                wait.goes_on()
                 stop.sleep(0.05)
         if process:
             say(
@@ -61,7 +68,9 @@ class PrivateDaemon:
             return False
         os.kill(pid, signal.SIGTERM)
         deadline = time.monotonic() + _PATIENCE_SECONDS
+        wait = Wait("the private Docker daemon to stop")
         while self._is_ours(pid):
+            wait.goes_on()
             if time.monotonic() > deadline:
                 raise MachineError(f"the private Docker daemon (process {pid}) did not stop")
             time.sleep(0.05)

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import threading
 import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
@@ -25,8 +24,7 @@ from pipelines.engines.base import (
 from pipelines.engines.docker.address import (
     CONTAINER_FOLDERS,
     ask_socket,
-    configured_engine,
-    socket_path,
+    engine_address,
 )
 from pipelines.engines.docker.daemon import PrivateDaemon
 from pipelines.errors import MachineError, PipelinesError
@@ -46,13 +44,13 @@ class DockerEngine(Engine):
 
     def __init__(self, cache: Path, scope: str, say: Callable[[str], None], stop: Stop) -> None:
         super().__init__(cache, scope, say, stop)
+        self._address = engine_address()
         self._lock = threading.Lock()
         self._connection: DockerResources | PipelinesError | None = None
 
     @property
     def records(self) -> Path:
-        private = ["private", os.environ.get("PIPELINES_DAEMON_DIR")]
-        return self._cache / "engines" / digest(configured_engine() or private)[:16]
+        return self._cache / "engines" / digest(self._address.name)[:16]
 
     def toolchain(self, cell: Cell) -> Toolchain:
         wanted = cell.value("arch")
@@ -61,17 +59,16 @@ class DockerEngine(Engine):
     @cached_property
     def _arch(self) -> str:
         """An engine behind a socket of this machine is taken to be like it, and is not asked."""
-        is_remote = re.search(
-            r"\b(ssh|tcp|https?)://|^the Docker context", str(configured_engine())
-        )
-        return self._connected().client.arch if is_remote else architecture_of(platform.machine())
+        if self._address.socket:
+            return architecture_of(platform.machine())
+        return self._connected().client.arch
 
     @property
     def builds_have_own_network(self) -> bool:
-        return configured_engine() is not None
+        return not self._address.is_private
 
     def image_id(self, name: str) -> str:
-        path = socket_path() if configured_engine() else PrivateDaemon().socket
+        path = self._address.socket
         if path is None:
             return self.images().find(name) or ""
         try:
@@ -113,8 +110,10 @@ class DockerEngine(Engine):
 
     def holdings(self, *, may_start: bool) -> Iterable[DiskUse]:
         daemon = PrivateDaemon()
-        in_reach = configured_engine() or daemon.answers() or (may_start and daemon.has_data)
-        return self._connected().holdings() if in_reach else ()
+        is_stopped = self._address.is_private and not daemon.answers()
+        if is_stopped and not (may_start and daemon.has_data):
+            return ()
+        return self._connected().holdings()
 
     def close(self) -> None:
         if self._connection and not isinstance(self._connection, PipelinesError):

@@ -29,6 +29,7 @@ from pipelines.engines.docker.limits import Limits
 from pipelines.errors import CannotHonour, MachineError, RunFailure
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support import machine
+from pipelines.support.debug import Wait
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 from pipelines.support.threads import side_by_side
@@ -264,6 +265,7 @@ class DockerResources:
 
     def _volume_use(self) -> list[dict[str, Any]]:
         """Ask for the volumes' sizes, which the engine works out for one caller at a time."""
+        wait = Wait("the engine to measure its volumes for another command")
         while True:
             try:
                 with self.client.api() as api:
@@ -274,6 +276,7 @@ class DockerResources:
             except EngineRefused as refusal:
                 if "already running" not in refusal.said:
                     return []
+            wait.goes_on()
             time.sleep(0.2)
 
     def remove_leftovers(self, *, own_too: bool = False) -> None:
@@ -302,6 +305,7 @@ class DockerResources:
 
     def _when_name_is_free(self, create: Callable[[Any], T], stop: Stop) -> T:
         deadline = time.monotonic() + _NAME_SECONDS
+        wait = Wait("another command's container to let go of the build tree")
         while True:
             stop.check()
             try:
@@ -314,6 +318,7 @@ class DockerResources:
                     fix = "If no other command is building this cell, `docker rm -f` it."
                     raise MachineError(refusal.cause, fix) from None
             self.remove_leftovers()
+            wait.goes_on()
             stop.sleep(0.5)
 
     def _start(self, container_id: str, spec: WorkspaceSpec, *, may_refuse_limits: bool) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from pipelines.analysers import analyser_named
+from pipelines.analysers import ANALYSERS
 from pipelines.errors import RunFailure
 from pipelines.matrix.plan import Run
 from pipelines.results.storage import encode
@@ -30,7 +30,7 @@ class AnalyseJob(CommandJob):
     @classmethod
     def resolve(cls, run: Run, resolver: Resolver) -> RunSpec:
         assert run.cell is not None
-        analyser = analyser_named(str(run.job.spec.analyse))
+        analyser = ANALYSERS[str(run.job.spec.analyse)]
         spec = resolver.spec(run, packages=analyser.packages[run.cell.toolchain.family])
         return replace(
             spec,
@@ -42,7 +42,7 @@ class AnalyseJob(CommandJob):
         name = str(self.spec.job.analyse)
         refused = set[str]()
         announced = set[bytes]()
-        analyser = analyser_named(name)
+        analyser = ANALYSERS[name]
 
         def listen(lines: bytes) -> None:
             refused.update(re.findall(analyser.refuses_flag, lines.decode(errors="replace")))
@@ -128,7 +128,7 @@ class AnalyseJob(CommandJob):
         rule = message.rule.partition(",")[0]
         # It was given whole paths, so any other cannot be shown to be outside the sources.
         is_elsewhere = message.path.startswith("/") and not self.places.source(message.path)
-        if is_elsewhere and rule not in analyser_named(name).gave_up:
+        if is_elsewhere and rule not in ANALYSERS[name].gave_up:
             self.leave_out("their findings are in no source", self.places.shown(message.path))
         else:
             finding = self.places.finding(name, rule, message.path, message.line, message.text)

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from pipelines.cluster import containers, slurm, ssh
-from pipelines.cluster.launchers import LaunchCommand, Node, mpi_variables, mpirun, srun
-from pipelines.cluster.nodes import NodeRequest, numbered_nodes
+from pipelines.cluster import CLUSTER_TYPES
+from pipelines.cluster.launchers import Node, mpi_variables
+from pipelines.cluster.nodes import NodeRequest
 from pipelines.cluster.platforms import PlatformRules, Variable, load_platform
 from pipelines.cluster.remote import new_folder
 from pipelines.config.model import Cluster, Variant
@@ -59,34 +59,20 @@ class Launch(RunSpec, frozen=True, kw_only=True):
         run = describe(self.id)
         return f"{run} puts {count(ranks, 'rank')} on a node that has {count(devices, 'GPU')}"
 
-    def command(self, nodes: Sequence[Node], job: slurm.JobId | None = None) -> LaunchCommand:
-        request = self.request
-        options = request.mpi_options
-        ranks = nodes, request.folder, options, request.mpi_variables
-        match request.cluster.type:
-            case "slurm":
-                # mpi-options are written for mpirun, so giving any chooses it.
-                launcher = request.cluster.launcher or ("mpirun" if options else "srun")
-                step = (job or slurm.JobId()).step_options
-                return {"srun": srun(*ranks, step), "mpirun": mpirun(*ranks)}[launcher]
-            case "ssh":
-                return mpirun(*ranks, ssh_options=ssh.BETWEEN_NODES)
-            case "containers":
-                return mpirun(*ranks, ssh_options=containers.BETWEEN_NODES)
-
     def describe(self) -> dict[str, Any]:
         nodes = self.planned_nodes
         devices = self.declared_gpus
         cluster = self.request.cluster
         job, cell, variant = self.id
-        allocation = slurm.sbatch_command(self.request) if cluster.type == "slurm" else None
+        kind = CLUSTER_TYPES[cluster.type]
+        allocation = kind.allocation_command(self.request) if kind.allocation_command else None
         return {
             "job": job,
             "cell": cell,
             "variant": variant,
             "title": f"{describe(self.id)}, on {cluster.type}",
             "allocation": allocation and shlex.join(allocation),
-            "command": str(self.command(nodes)),
+            "command": str(kind.launch_command(self.request, nodes)),
             "run": self.rank_job.run,
             "variables": list(map(dataclasses.asdict, self.variables(nodes[0], {}))),
             "devices": {n.name: [r % (devices or n.ranks) for r in range(n.ranks)] for n in nodes},
@@ -137,8 +123,7 @@ def resolve_launch(run: Run, resolver: Resolver) -> Launch:
     # An installed library names its own folder, which on another host is elsewhere.
     libraries = [f"{folder}/install/lib", f"{folder}/install/lib64"]
     libraries += own.prepend.get("LD_LIBRARY_PATH", ())
-    is_ssh = cluster.type == "ssh"
-    nodes = ssh.planned_nodes(request, project.folder) if is_ssh else numbered_nodes(request)
+    nodes = CLUSTER_TYPES[cluster.type].planned_nodes(request, project.folder)
     spec = msgspec.structs.replace(spec, needs_nodes=local, is_remote=not local)
     launch = Launch(
         **msgspec.structs.asdict(spec),

@@ -15,14 +15,19 @@ from typing import IO
 
 import msgspec
 
+from pipelines.cluster import CLUSTER_TYPES
 from pipelines.cluster.apptainer import EXPORT, Apptainer
-from pipelines.cluster.containers import ContainerNodes, container_nodes
+from pipelines.cluster.containers import ContainerNodes
 from pipelines.cluster.launchers import RANK_SCRIPT, LaunchCommand, Node
-from pipelines.cluster.nodes import Nodes, describe_nodes, require, wait_until_all_answer
+from pipelines.cluster.nodes import (
+    Nodes,
+    NodeSupplies,
+    describe_nodes,
+    require,
+    wait_until_all_answer,
+)
 from pipelines.cluster.ranks import Ranks, new_marker, rank_script
 from pipelines.cluster.remote import FOLDER_VARIABLE, RemoteNodes
-from pipelines.cluster.slurm import SlurmNodes, slurm_nodes
-from pipelines.cluster.ssh import ssh_nodes
 from pipelines.errors import CannotHonour, MachineError, PipelinesError, RunFailure
 from pipelines.images.environment import DEPENDENCIES
 from pipelines.matrix.architectures import architecture_of
@@ -72,8 +77,7 @@ class NodesJob(Job):
         self._apptainer = self._container()
         self._marker = new_marker()
         with built_base(self, stop) as base, self._ready_nodes(base, stop) as (nodes, facts):
-            job = nodes.job if isinstance(nodes, SlurmNodes) else None
-            command = self.spec.command(nodes.nodes, job)
+            command = nodes.launch_command()
             began = time.monotonic()
             self.log.note(f"# {command}")
             self.log.activity.step = "running"
@@ -178,17 +182,14 @@ class NodesJob(Job):
     def _nodes(self, stop: Stop) -> AbstractContextManager[Nodes]:
         request = self.spec.request
 
-        def waiting(step: str) -> None:
-            self.log.activity.step = step
-
-        match request.cluster.type:
-            case "ssh":
-                return ssh_nodes(request, self.inputs.checkout)
-            case "slurm":
-                return slurm_nodes(request, self.inputs.checkout, waiting, stop)
-            case "containers":
-                start = inline(container_for(self.spec))
-                return container_nodes(self.engine, self.workspace_spec(), request, start, stop)
+        supplies = NodeSupplies(
+            project_folder=self.inputs.checkout,
+            engine=self.engine,
+            workspace=self.workspace_spec(),
+            preparation=inline(container_for(self.spec)),
+            announce=self.log.activity.announce,
+        )
+        return CLUSTER_TYPES[request.cluster.type].open_nodes(request, supplies, stop)
 
     def _require_claims(self, nodes: Nodes, facts: Sequence[Facts], stop: Stop) -> None:
         tools = self.cell.toolchain

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipelines.engines.base import DiskUse, Engine
 from pipelines.errors import MachineError
-from pipelines.support.files import disk_use, remove, try_lock
+from pipelines.support.files import disk_use, remove
+from pipelines.support.locks import try_lock
 
 _FOLDERS = (
     ("caches", "results", "cached results"),

@@ -1,16 +1,21 @@
-"""Build systems. A new one is a file here, and its name in SYSTEMS and in the config model."""
+"""Build systems: the commands with which each configures, compiles, installs and tests."""
 
 from pathlib import Path
 
 from pipelines.errors import InputError
 from pipelines.project.project import Project
-from pipelines.runner.systems.autotools import AUTOTOOLS
 from pipelines.runner.systems.base import System
-from pipelines.runner.systems.cmake import CMAKE
-from pipelines.runner.systems.make import MAKE
-from pipelines.runner.systems.meson import MESON
+from pipelines.support.registry import Registry
 
-SYSTEMS: dict[str, System] = {system.name: system for system in (AUTOTOOLS, CMAKE, MESON, MAKE)}
+SYSTEMS: Registry[System] = Registry(
+    __name__,
+    {
+        "autotools": "autotools:AUTOTOOLS",
+        "cmake": "cmake:CMAKE",
+        "meson": "meson:MESON",
+        "make": "make:MAKE",
+    },
+)
 """In the order in which they are tried on a project that has the files of several."""
 
 
