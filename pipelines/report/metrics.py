@@ -1,4 +1,4 @@
-"""The figures of a report, as a table and as charts."""
+"""The measurements of a report's metrics, as a table and as charts."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,76 +11,114 @@ HEADER = ["run", "metric", "base", "new", "change"]
 
 _MOST_ROWS = 60
 _MOST_CHARTS = 60
+_FAULT_TEXT = {"regression": "a regression", "noise": "too noisy", "limit": "past its limit"}
 
 
-class Point(NamedTuple):
-    """The lowest, the middle and the highest of a commit's values, in percent of a chart's top."""
+class Spread(NamedTuple):
+    """The lowest, median and highest of one commit's values, in percent of a chart's height."""
 
     low: float
     middle: float
     high: float
 
 
-class Column(NamedTuple):
-    """One cell, or one size, of a chart."""
+class ChartColumn(NamedTuple):
+    """The measurements of one cell, or of one size, at the base commit and the new commit."""
 
     label: str
     figure: Figure
-    base: Point | None
-    new: Point
+    base: Spread | None
+    new: Spread
 
 
 class Chart(NamedTuple):
-    """One figure by cell, or in one cell by size."""
+    """One measurement across cells, or across sizes in one cell."""
 
     title: str
     top: str
-    columns: list[Column]
+    """The value at the top of the chart, with its unit."""
+    columns: list[ChartColumn]
+
+
+class _RunFigure(NamedTuple):
+    """A measurement, with the run that made it."""
+
+    result: Result
+    figure: Figure
+
+
+def _run_figures(results: Sequence[Result]) -> Iterator[_RunFigure]:
+    for result in results:
+        for figure in result.metrics:
+            yield _RunFigure(result, figure)
 
 
 def metric_rows(results: Sequence[Result]) -> list[list[str]]:
-    """Of too many, keep those that fail."""
-    found = [(result, each) for result in results for each in result.metrics]
-    if len(found) > _MOST_ROWS:
-        found.sort(key=lambda pair: not pair[1].fault)
-    rows = [
-        [describe(result.id), printable(f.name), f.shown(f.base), f.shown(f.value), _change(f)]
-        for result, f in found[:_MOST_ROWS]
+    """Return a row under HEADER for each measurement. If too many, those that fail come first."""
+    measurements = list(_run_figures(results))
+    if len(measurements) > _MOST_ROWS:
+        measurements.sort(key=lambda measurement: not measurement.figure.fault)
+    rows = [_row(result, figure) for result, figure in measurements[:_MOST_ROWS]]
+    more = len(measurements) - len(rows)
+    if more:
+        rows.append([f"and {more} more", "", "", "", ""])
+    return rows
+
+
+def _row(result: Result, figure: Figure) -> list[str]:
+    change = []
+    if figure.change:
+        change.append(figure.change)
+    if figure.fault:
+        change.append(_FAULT_TEXT[figure.fault])
+    return [
+        describe(result.id),
+        printable(figure.name),
+        figure.shown(figure.base),
+        figure.shown(figure.value),
+        ", ".join(change),
     ]
-    more = len(found) - len(rows)
-    return [*rows, [f"and {more} more", "", "", "", ""]] if more else rows
-
-
-def _change(figure: Figure) -> str:
-    words = {"regression": "a regression", "noise": "too noisy", "limit": "past its limit"}
-    return ", ".join(filter(None, [figure.change, words.get(figure.fault or "")]))
 
 
 def charts(results: Sequence[Result]) -> Iterator[Chart]:
-    groups: dict[str, list[tuple[str, Figure]]] = {}
-    for result in results:
-        for each in result.metrics:
-            if each.size:
-                title = f"{each.name.rpartition('/')[0]} of {describe(result.id)}"
-                label = size(each.size).replace(".0 ", " ").removesuffix(" B")
-            else:
-                title = f"{each.name} of {describe((result.job, None, result.variant))}"
-                label = result.cell or ""
-            groups.setdefault(title, []).append((label, each))
-    for title, members in list(groups.items())[:_MOST_CHARTS]:
-        top = max(abs(v) for _, f in members for v in (f.value, *f.values, *f.base_values)) or 1
-        columns = [
-            Column(
-                label,
-                each,
-                None if each.base is None else _point(each.base, each.base_values, top),
-                _point(each.value, each.values, top),
-            )
-            for label, each in members
-        ]
-        yield Chart(title, members[0][1].shown(top), columns)
+    """Yield a chart for each measurement: by size if it has sizes, and otherwise by cell."""
+    by_title: dict[str, list[tuple[str, Figure]]] = {}
+    for result, figure in _run_figures(results):
+        if figure.size:
+            name_without_size = figure.name.rpartition("/")[0]
+            title = f"{name_without_size} of {describe(result.id)}"
+            label = size(figure.size).replace(".0 ", " ").removesuffix(" B")
+        else:
+            title = f"{figure.name} of {describe((result.job, None, result.variant))}"
+            label = result.cell or ""
+        by_title.setdefault(title, []).append((label, figure))
+    for title in list(by_title)[:_MOST_CHARTS]:
+        yield _chart(title, by_title[title])
 
 
-def _point(middle: float, values: Sequence[float], top: float) -> Point:
-    spread = (min(values, default=middle), middle, max(values, default=middle))
-    return Point(*(100 * max(each, 0) / top for each in spread))
+def _chart(title: str, labelled_figures: list[tuple[str, Figure]]) -> Chart:
+    """Make a chart with a column for each measurement, scaled to the largest value."""
+    values = []
+    for _, figure in labelled_figures:
+        values += [figure.value, *figure.values, *figure.base_values]
+    top = max(abs(value) for value in values) or 1
+    columns = []
+    for label, figure in labelled_figures:
+        base = None
+        if figure.base is not None:
+            base = _spread(figure.base, figure.base_values, top)
+        columns.append(ChartColumn(label, figure, base, _spread(figure.value, figure.values, top)))
+    return Chart(title, columns[0].figure.shown(top), columns)
+
+
+def _spread(median: float, values: Sequence[float], top: float) -> Spread:
+    """Scale one commit's values to a chart that goes from 0 to `top`."""
+
+    def percent(value: float) -> float:
+        return 100 * max(value, 0) / top
+
+    return Spread(
+        low=percent(min(values, default=median)),
+        middle=percent(median),
+        high=percent(max(values, default=median)),
+    )

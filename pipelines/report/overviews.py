@@ -1,5 +1,6 @@
-"""Lists of cells and of runs, as text and as JSON."""
+"""The output of `matrix` and `plan`: lists of cells and of runs, as text and as JSON."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pipelines.matrix.choice import Chosen
@@ -8,56 +9,84 @@ from pipelines.matrix.plan import Plan
 from pipelines.report.style import Style
 from pipelines.support.text import comma_separated, count
 
+_MOST_DROPPED_NAMED = 2
+
 
 def matrix_json(chosen: Chosen) -> dict[str, Any]:
+    """Describe a tier's chosen and dropped cells as JSON."""
     return {
         "tier": chosen.tier,
         "cells": [{"id": cell.id, "axes": cell.values} for cell in chosen.cells],
         "dropped": [
-            {"id": each.cell.id, "axes": each.cell.values, "reason": each.reason}
-            for each in chosen.dropped
+            {"id": dropped.cell.id, "axes": dropped.cell.values, "reason": dropped.reason}
+            for dropped in chosen.dropped
         ],
     }
 
 
 def matrix_text(chosen: Chosen, style: Style) -> str:
+    """Write a table of the chosen cells, then the dropped cells by reason, then the totals."""
     axes = list(chosen.cells[0].values) if chosen.cells else []
-    lines = style.table(["cell", *axes], [[c.id, *c.values.values()] for c in chosen.cells])
-    by_reason: dict[str, list[str]] = {}
-    for each in chosen.dropped:
-        by_reason.setdefault(each.reason, []).append(each.cell.id)
-    for reason, ids in by_reason.items():
+    rows = [[cell.id, *cell.values.values()] for cell in chosen.cells]
+    lines = style.table(["cell", *axes], rows)
+
+    dropped_by_reason: dict[str, list[str]] = {}
+    for dropped in chosen.dropped:
+        dropped_by_reason.setdefault(dropped.reason, []).append(dropped.cell.id)
+    for reason, ids in dropped_by_reason.items():
         lines += ["", f"Dropped {count(len(ids), 'cell')}: {reason}"]
-        lines.append(style.dim(f"  {comma_separated(ids, 2)}"))
-    dropped = f", {len(chosen.dropped):,} dropped" if chosen.dropped else ""
-    total = f'{count(len(chosen.cells), "cell")} in tier "{chosen.tier}"{dropped}'
+        lines.append(style.dim(f"  {comma_separated(ids, _MOST_DROPPED_NAMED)}"))
+
+    total = f'{count(len(chosen.cells), "cell")} in tier "{chosen.tier}"'
+    if chosen.dropped:
+        total += f", {len(chosen.dropped):,} dropped"
     return "\n".join([*lines, "", style.bold(total)])
 
 
 def plan_text(plan: Plan, style: Style) -> str:
-    rows = [[job, cell or "", variant or ""] for job, cell, variant in (r.id for r in plan.runs)]
-    lines = [*style.table(["job", "cell", "variant"], rows), ""] if rows else []
-    total = f'{count(len(plan.runs), "run")} in tier "{plan.tier}"'
-    return "\n".join([*lines, *why_lines(plan), style.bold(total)])
+    """Write a table of a plan's runs, then why each job runs or does not, then the total."""
+    rows = []
+    for run in plan.runs:
+        job, cell, variant = run.id
+        rows.append([job, cell or "", variant or ""])
+    lines = []
+    if rows:
+        lines += style.table(["job", "cell", "variant"], rows)
+        lines.append("")
+    lines += why_lines(plan)
+    lines.append(style.bold(f'{count(len(plan.runs), "run")} in tier "{plan.tier}"'))
+    return "\n".join(lines)
 
 
 def why_lines(plan: Plan) -> list[str]:
+    """Under --since, return a line for each job that says why it runs or does not."""
     return [f"{job} {why}" for job, why in plan.why.items()]
 
 
 def diff_text(diffs: list[TierDiff]) -> str:
-    lines = []
-    for each in filter(None, diffs):
-        counts = (
-            f"{len(each.added)} added, {len(each.removed)} removed, {len(each.changed)} changed"
-        )
-        lines.append(f'Tier "{each.tier}": {counts}')
-        marked = {"+": each.added, "-": each.removed}
-        lines += [f"  {mark} {cell}" for mark, cells in marked.items() for cell in cells]
-        alike: dict[tuple[str, ...], list[str]] = {}
-        for cell, changes in each.changes.items():
-            alike.setdefault(tuple(changes), []).append(cell)
-        for same, cells in alike.items():
-            lines += [*(f"  ~ {cell}" for cell in cells), *(f"      {change}" for change in same)]
-        lines += [f"  no longer covered: {pair}" for pair in each.uncovered]
+    """Describe what an edit of matrix.yaml does to the cells of each tier that it affects."""
+    lines: list[str] = []
+    for diff in diffs:
+        if diff:
+            lines += _diff_lines(diff)
     return "\n".join(lines) or "No cell changes."
+
+
+def _diff_lines(diff: TierDiff) -> Iterator[str]:
+    counts = f"{len(diff.added)} added, {len(diff.removed)} removed, {len(diff.changed)} changed"
+    yield f'Tier "{diff.tier}": {counts}'
+    for cell in diff.added:
+        yield f"  + {cell}"
+    for cell in diff.removed:
+        yield f"  - {cell}"
+    # Cells that changed in the same way are listed together, so that each change shows once.
+    cells_by_changes: dict[tuple[str, ...], list[str]] = {}
+    for cell, cell_changes in diff.changes.items():
+        cells_by_changes.setdefault(tuple(cell_changes), []).append(cell)
+    for changes, cells in cells_by_changes.items():
+        for cell in cells:
+            yield f"  ~ {cell}"
+        for change in changes:
+            yield f"      {change}"
+    for pair in diff.uncovered:
+        yield f"  no longer covered: {pair}"

@@ -2,54 +2,70 @@
 
 from urllib.parse import quote
 
-from pipelines.results.findings import Merged
+from pipelines.results.findings import MergedFinding
 from pipelines.results.report import Report
 from pipelines.results.storage import encode
 
-_STATES = {True: {"baselineState": "new"}, False: {"baselineState": "unchanged"}, None: {}}
-
 
 def render_sarif(report: Report) -> bytes:
-    """Code scanning wants a run even with no finding, and closes a tool's alerts only by one."""
-    tools = {tool for each in report.results for tool in each.tools} or {"pipelines"}
-    by_tool: dict[str, list[Merged]] = {tool: [] for tool in tools}
-    for each in report.findings:
-        by_tool.setdefault(each.finding.tool, []).append(each)
-    runs = [
-        {
-            "tool": {
-                "driver": {
-                    "name": tool,
-                    "rules": [{"id": rule} for rule in sorted({e.finding.rule for e in found})],
-                }
-            },
-            "invocations": [{"executionSuccessful": _saw_everything(tool, report)}],
-            "results": list(map(_result, found)),
-        }
-        for tool, found in sorted(by_tool.items())
-    ]
+    """Write a report's findings as SARIF.
+
+    A tool with no findings still gets a run: GitHub's code scanning refuses a file without runs,
+    and closes a tool's alerts only when it sees a run of that tool.
+    """
+    findings_by_tool: dict[str, list[MergedFinding]] = {}
+    for result in report.results:
+        for tool in result.tools:
+            findings_by_tool[tool] = []
+    if not findings_by_tool:
+        findings_by_tool["pipelines"] = []
+    for merged in report.findings:
+        findings_by_tool.setdefault(merged.finding.tool, []).append(merged)
+    runs = [_sarif_run(tool, findings_by_tool[tool], report) for tool in sorted(findings_by_tool)]
     return encode({"version": "2.1.0", "runs": runs})
 
 
+def _sarif_run(tool: str, findings: list[MergedFinding], report: Report) -> dict[str, object]:
+    rules = sorted({merged.finding.rule for merged in findings})
+    return {
+        "tool": {"driver": {"name": tool, "rules": [{"id": rule} for rule in rules]}},
+        "invocations": [{"executionSuccessful": _saw_everything(tool, report)}],
+        "results": [_sarif_result(merged) for merged in findings],
+    }
+
+
 def _saw_everything(tool: str, report: Report) -> bool:
-    """A run that stopped before its tests has no findings, and is not clean for that."""
-    runs = (each for each in report.results if tool in each.tools or not each.tools)
-    ended = (r.status == "passed" or (r.cause and r.cause.category == "test") for r in runs)
-    return all(ended) and not report.missing
+    """Say whether every run that may use a tool got as far as its tests.
+
+    A run that stopped earlier has no findings, but that does not show that the code is clean.
+    """
+    if report.missing:
+        return False
+    for result in report.results:
+        may_use_tool = tool in result.tools or not result.tools
+        failed_in_tests = result.cause and result.cause.category == "test"
+        if may_use_tool and result.status != "passed" and not failed_in_tests:
+            return False
+    return True
 
 
-def _result(merged: Merged) -> dict[str, object]:
+def _sarif_result(merged: MergedFinding) -> dict[str, object]:
     finding = merged.finding
-    place = {
-        "artifactLocation": {"uri": quote(finding.file or "matrix.yaml")},  # none would be refused
+    location = {
+        # Code scanning refuses a result that has no file.
+        "artifactLocation": {"uri": quote(finding.file or "matrix.yaml")},
         "region": {"startLine": max(finding.line, 1), "snippet": {"text": finding.source}},
     }
-    return {
+    is_in_failed_run = any(result.status == "failed" for result in merged.results)
+    cells = list(dict.fromkeys(result.cell for result in merged.results))
+    sarif_result: dict[str, object] = {
         "ruleId": finding.rule,
-        "level": "error" if any(each.status == "failed" for each in merged.results) else "warning",
+        "level": "error" if is_in_failed_run else "warning",
         "message": {"text": finding.message},
-        "locations": [{"physicalLocation": place}],
+        "locations": [{"physicalLocation": location}],
         "partialFingerprints": {"pipelines/v1": finding.fingerprint},
-        "properties": {"cells": list(dict.fromkeys(each.cell for each in merged.results))},
-        **_STATES[merged.is_new],
+        "properties": {"cells": cells},
     }
+    if merged.is_new is not None:
+        sarif_result["baselineState"] = "new" if merged.is_new else "unchanged"
+    return sarif_result

@@ -1,248 +1,364 @@
-"""What a report says, in words that the terminal, Markdown and HTML views all share."""
+"""The text of failures, findings and coverage, shared by the terminal, Markdown and HTML views."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from pipelines.matrix.cells import CONTAINER_ROOT
-from pipelines.matrix.plan import describe
 from pipelines.project.project import shown
-from pipelines.report.blame import Group, group_failures, group_of
+from pipelines.report.blame import FailureGroup, group_failures, group_of
 from pipelines.report.commands import Commands
-from pipelines.report.stacks import stack_lines
 from pipelines.report.style import status_word
 from pipelines.results.coverage import Coverage, Totals
+from pipelines.results.findings import MergedFinding
 from pipelines.results.report import Report
-from pipelines.results.result import Finding, Result
+from pipelines.results.result import Finding, Result, Stack
 from pipelines.support.text import comma_separated, count, duration, printable
 
 NO_CELL = "(no cell)"
 
-_MOST_REASONS = 3
+_MOST_TESTS_NAMED = 10
+_MOST_STACKS = 6
+_MOST_FRAMES = 12
+_WIDEST_FUNCTION_COLUMN = 40
+_LONGEST_FUNCTION_NAME = 200
+_MOST_COVERAGE_CHANGES = 30
+_MOST_UNCOVERED_FILES = 50
+_MOST_LINE_RANGES = 20
+
+_TALLY_ORDER = ("passed", "flaky", "failed", "allowed", "error", "skipped")
+
+# The source folder in a compiler's message: its path in the container, or a leading "../src/".
+_SOURCE_FOLDER = re.compile(rf"(?<![\w/.]){CONTAINER_ROOT}/src/|^\.\./src/")
 
 
 class Failure(msgspec.Struct, frozen=True):
-    """One way in which runs failed."""
+    """The text for one group of runs that failed in the same way."""
 
-    group: Group
+    group: FailureGroup
     word: str
+    """How the runs ended, such as "FAILED"."""
     heading: str
+    """Which runs failed, and what they have in common."""
     line: str
+    """The line that explains the failure."""
     excerpt: list[str]
+    """The lines of the log around `line`, if it comes from the log."""
     stacks: list[str]
     details: dict[str, str]
+    """Further text by label, such as "hint" and "rerun"."""
 
 
 class FindingText(msgspec.Struct, frozen=True):
-    """One finding, and where it shows."""
+    """One finding, with the text that compares it with the baseline and names its runs."""
 
     finding: Finding
     standing: str
+    """Either "new" or "old", or empty without a baseline."""
     extent: str
+    """Which runs have the finding, and what they have in common."""
+
+
+class FindingsSection(NamedTuple):
+    """The findings that a view lists, under a heading that counts all findings."""
+
+    heading: str
+    texts: list[FindingText]
+
+    def lines(self) -> list[str]:
+        """Write each finding as plain text: its message, its source line and its runs."""
+        lines = []
+        for text in self.texts:
+            standing = f" ({text.standing})" if text.standing else ""
+            lines.append(f"{text.finding}{standing}")
+            if text.finding.source:
+                lines.append(f"  | {text.finding.source}")
+            lines.append(f"  {text.extent}")
+        return [printable(line) for line in lines]
+
+
+class ResultGrid(NamedTuple):
+    """Results with a row for each cell, and a column for each job and variant."""
+
+    columns: list[str]
+    rows: dict[str, dict[str, Result]]
+    """Each cell's results by column."""
+
+
+class CoverageTable(NamedTuple):
+    """Coverage as text. The first entry of each row is its name."""
+
+    header: list[str]
+    rows: list[list[str]]
 
 
 def failures(report: Report, commands: Commands) -> list[Failure]:
-    parts = (
-        part for group in group_failures(report.results) for part in _by_standing(report, group)
-    )
-    return [_failure(report, group, commands) for group in parts]
+    """Describe each distinct failure once, however many runs have it."""
+    described = []
+    for group in group_failures(report.results):
+        for part in _split_new_from_old(report, group):
+            described.append(_describe_failure(report, part, commands))
+    return described
 
 
-def _by_standing(report: Report, group: Group) -> list[Group]:
-    """Split a group's tests into the new failures and the old ones."""
-    parts: dict[str, list[str]] = {}
+def _split_new_from_old(report: Report, group: FailureGroup) -> list[FailureGroup]:
+    """Split a group into the tests that fail for the first time and those that failed before."""
+    if not group.tests:
+        return [group]
+    tests_by_standing: dict[str, list[str]] = {}
     for test in group.tests:
-        parts.setdefault(report.compare_with_baseline(group.results, [test]), []).append(test)
-    return [msgspec.structs.replace(group, tests=tests) for tests in parts.values()] or [group]
+        standing = report.compare_with_baseline(group.results, [test])
+        tests_by_standing.setdefault(standing, []).append(test)
+    return [msgspec.structs.replace(group, tests=tests) for tests in tests_by_standing.values()]
 
 
-def _failure(report: Report, group: Group, commands: Commands) -> Failure:
+def _describe_failure(report: Report, group: FailureGroup, commands: Commands) -> Failure:
+    """Write the text for a group, with its first run as the example."""
     first = group.first
-    cause = first.cause
-    has_failed = first.status == "failed"
-    standing = report.compare_with_baseline(group.results, group.tests) if has_failed else ""
-    heading = group.extent + (f" ({standing})" if standing else "")
-    words = [cause.category if cause else "", first.reason if first.reason != group.line else ""]
-    context = cause.context if cause and cause.line == group.line else ()
+    # The log's context and hint apply only if the line shown is the log's, and not a test's own.
+    context: Sequence[str] = ()
+    hint = first.fix
+    if first.cause and first.cause.line == group.line and first.cause.context:
+        context = first.cause.context
+        hint = first.fix or first.cause.hint
+    allowed_because = None
+    if first.allowed and isinstance(first.allowance, str):
+        allowed_because = first.allowance
     details = {
-        "test": printable(comma_separated(group.tests, 10)),
-        "cause": ": ".join(filter(None, words)),
-        "hint": first.fix or (cause.hint if cause and context else None),
-        "known": first.allowance if first.allowed and isinstance(first.allowance, str) else None,
-        "log": first.log and shown(Path(first.log)),
+        "test": printable(comma_separated(group.tests, _MOST_TESTS_NAMED)),
+        "cause": _cause_text(group),
+        "hint": hint,
+        "known": allowed_because,
+        "log": shown(Path(first.log)) if first.log else None,
         "rerun": commands.rerun(first, group.tests),
         "shell": commands.shell(first),
     }
     return Failure(
         group=group,
         word="FAILED, as allowed," if first.allowed else status_word(first),
-        heading=printable(f"{heading}: {group.blame}" if group.blame else heading),
+        heading=_failure_heading(report, group),
         line=source_relative(group.line),
-        excerpt=list(map(source_relative, context)),
-        stacks=stack_lines(first.stacks),
+        excerpt=[source_relative(line) for line in context],
+        stacks=_stack_lines(first.stacks),
         details={label: text for label, text in details.items() if text},
     )
 
 
-def findings(report: Report, most: int) -> tuple[str, list[FindingText]]:
-    """Return a heading and the first findings, those of failed runs and the new ones leading."""
-    merged = sorted(report.findings, key=lambda m: all(r.status == "passed" for r in m.results))
-    texts = []
-    for each in merged[:most]:
-        job = each.results[0].job
-        having = [result for result in each.results if result.job == job]
-        among = [result for result in report.results if result.job == job]
-        without = [r for r in among if r not in having and (r.status == "passed" or r.findings)]
-        group = group_of(having, among, without)
-        blame = group.blame if any(group.selectors) else ""
-        standing = {True: "new", False: "old", None: ""}[each.is_new]
-        extent = printable(": ".join(filter(None, [group.extent, blame])))
-        texts.append(FindingText(each.finding, standing, extent))
-    new = sum(bool(each.is_new) for each in merged)
-    heading = count(len(merged), "finding")
-    if new:
-        heading += f", {new} of them new"
-    if len(merged) > most:
-        heading += f"; the first {most} follow"
-    return heading, texts
+def _failure_heading(report: Report, group: FailureGroup) -> str:
+    """Say which runs failed, whether that is new, and which axis values are to blame."""
+    heading = group.extent
+    if group.first.status == "failed":
+        standing = report.compare_with_baseline(group.results, group.tests)
+        if standing:
+            heading += f" ({standing})"
+    blame = group.blame
+    if blame:
+        heading += f": {blame}"
+    return printable(heading)
 
 
-def finding_lines(text: FindingText) -> list[str]:
-    first = f"{text.finding} ({text.standing})" if text.standing else str(text.finding)
-    source = [f"  | {text.finding.source}"] if text.finding.source else []
-    return list(map(printable, [first, *source, f"  {text.extent}"]))
+def _cause_text(group: FailureGroup) -> str:
+    """Give the category of a failure, and its reason unless that is the line already shown."""
+    first = group.first
+    parts = []
+    if first.cause and first.cause.category:
+        parts.append(first.cause.category)
+    if first.reason and first.reason != group.line:
+        parts.append(first.reason)
+    return ": ".join(parts)
 
 
-def grid(results: Sequence[Result]) -> tuple[list[str], dict[str, dict[str, Result]]]:
-    """Return the columns, one for each job and variant, and each cell's results by column."""
-    rows: dict[str, dict[str, Result]] = {}
-    columns: dict[str, None] = {}
-    for result in results:
-        column = printable(f"{result.job}:{result.variant}" if result.variant else result.job)
-        columns[column] = None
-        rows.setdefault(result.cell or NO_CELL, {})[column] = result
-    return list(columns), rows
+def _stack_lines(stacks: Sequence[Stack]) -> list[str]:
+    """Write the first few stacks of a run, with a hint if none has a frame in the project."""
+    if not stacks:
+        return []
+    lines: list[str] = []
+    for stack in stacks[:_MOST_STACKS]:
+        lines += _lines_of_one_stack(stack)
+    if len(stacks) > _MOST_STACKS:
+        lines.append(f"and {count(len(stacks) - _MOST_STACKS, 'more stack')}, in the run's result")
+    if all(_first_project_frame(stack) is None for stack in stacks):
+        lines.append("(with -g in cflags, a stack has your files and lines)")
+    return [printable(line) for line in lines]
+
+
+def _lines_of_one_stack(stack: Stack) -> Iterator[str]:
+    if stack.signal:
+        yield f"{stack.process} crashed with {stack.signal}"
+    else:
+        yield f"{stack.process} was still running"
+    # Of the frames inside a library, only the call that the project made tells anything.
+    first_project_frame = _first_project_frame(stack) or 0
+    start = max(0, first_project_frame - 1)
+    frames = stack.frames[start : start + _MOST_FRAMES]
+    longest_name = max((len(frame.function) for frame in frames), default=0)
+    width = min(longest_name, _WIDEST_FUNCTION_COLUMN)
+    for frame in frames:
+        function = frame.function[:_LONGEST_FUNCTION_NAME].ljust(width)
+        place = f"{frame.file}:{frame.line}" if frame.file else ""
+        yield f"  {function}  {place}".rstrip()
+
+
+def _first_project_frame(stack: Stack) -> int | None:
+    """Return the index of the innermost frame in the project's sources, or None."""
+    for index, frame in enumerate(stack.frames):
+        if frame.is_own:
+            return index
+    return None
 
 
 def source_relative(line: str) -> str:
     """Rewrite a compiler's line with paths as the user knows them, from the source folder."""
-    return printable(re.sub(rf"(?<![\w/.]){CONTAINER_ROOT}/src/|^\.\./src/", "", line))
+    return printable(_SOURCE_FOLDER.sub("", line))
 
 
-def tally(results: Sequence[Result]) -> str:
-    if not results:
-        return "Nothing to run"
-    words = Counter(status_word(result).lower() for result in results)
-    order = ("passed", "flaky", "failed", "allowed", "error", "skipped")
-    text = ", ".join(f"{words[word]} {word}" for word in order if words[word])
-    details = []
-    if cached := sum(result.cached for result in results):
-        details.append(f"{cached} cached")
-    compiles = [result.compiles for result in results if result.compiles]
-    if total := sum(each.hits + each.misses for each in compiles):
-        hits = sum(each.hits for each in compiles)
-        details.append(f"ccache hit {hits} of {count(total, 'compile')}, {100 * hits // total}%")
-    if timed := [result for result in results if result.seconds and not result.cached]:
-        span = max(r.started + r.seconds for r in timed) - min(r.started for r in timed)
-        details.append(duration(span))
-    return f"{count(len(results), 'run')}: {text}" + (f" ({'; '.join(details)})" if details else "")
+def findings(report: Report, most: int) -> FindingsSection:
+    """Describe the first `most` findings: those of failed runs first, and then the new ones."""
+    all_findings = sorted(report.findings, key=_is_only_in_passed_runs)
+    heading = count(len(all_findings), "finding")
+    new_count = sum(1 for merged in all_findings if merged.is_new)
+    if new_count:
+        heading += f", {new_count} of them new"
+    if len(all_findings) > most:
+        heading += f"; the first {most} follow"
+    texts = [_describe_finding(report, merged) for merged in all_findings[:most]]
+    return FindingsSection(heading, texts)
+
+
+def _is_only_in_passed_runs(merged: MergedFinding) -> bool:
+    return all(result.status == "passed" for result in merged.results)
+
+
+def _describe_finding(report: Report, merged: MergedFinding) -> FindingText:
+    """Say whether a finding is new, and which runs have it, of the first job that reported it."""
+    job = merged.results[0].job
+    affected = [result for result in merged.results if result.job == job]
+    among = [result for result in report.results if result.job == job]
+    # A run that failed with no findings at all may have stopped before it could find this one.
+    looked = [result for result in among if result.status == "passed" or result.findings]
+    unaffected = [result for result in looked if result not in affected]
+    group = group_of(affected, among, unaffected)
+
+    extent = group.extent
+    names_an_axis = any(group.selectors)
+    if names_an_axis and group.blame:
+        extent += f": {group.blame}"
+    standing = ""
+    if merged.is_new is not None:
+        standing = "new" if merged.is_new else "old"
+    return FindingText(merged.finding, standing, printable(extent))
+
+
+def grid(results: Sequence[Result]) -> ResultGrid:
+    """Arrange results by cell and by job. Rows and columns are in the order of the results."""
+    rows: dict[str, dict[str, Result]] = {}
+    columns = []
+    for result in results:
+        column = printable(f"{result.job}:{result.variant}" if result.variant else result.job)
+        columns.append(column)
+        rows.setdefault(result.cell or NO_CELL, {})[column] = result
+    return ResultGrid(list(dict.fromkeys(columns)), rows)
 
 
 def headline(report: Report) -> str:
-    return "No results" if report.missing and not report.results else tally(report.results)
-
-
-def remarks(report: Report) -> list[str]:
-    """List what is no failed run, yet should not pass unseen."""
-    return list(map(printable, dict.fromkeys(_remarks(report))))
-
-
-def _remarks(report: Report) -> Iterator[str]:
-    def names(results: Sequence[Result]) -> str:
-        return comma_separated((describe(each.id) for each in results), 3)
-
+    """Sum up a report in one line, such as "8 runs: 7 passed, 1 failed (3 cached; 42s)"."""
     results = report.results
-    yield from (f"Red: {objection}" for objection in report.objections)
-    yield from (f"Not judged: {threshold}" for threshold in report.unjudged)
-    skipped: dict[str, list[Result]] = {}
-    for result in results:
-        if result.status == "skipped":
-            skipped.setdefault(result.reason or "", []).append(result)
-        elif result.flaky:
-            line = source_relative(result.cause.line if result.cause else result.reason or "")
-            tests = comma_separated(case.name for case in result.cases if case.flaky)
-            which = f"{tests} of {describe(result.id)}" if tests else describe(result.id)
-            yield f"Flaky: {which} passed on a retry, after: {line}"
-    for reason, those in skipped.items():
-        which = describe(those[0].id) if len(those) == 1 else count(len(those), "run")
-        reason = reason if len(those) == 1 else re.sub("^it ", "each ", reason)
-        yield f"Skipped {which}: {reason}. {those[0].fix or ''}".strip()
-    if emulated := list(dict.fromkeys(str(each.cell) for each in results if each.emulated)):
-        yield f"Cross-compiled and emulated with QEMU: {comma_separated(emulated, 3)}"
-    if fixed := report.fixed():
-        yield f"Fixed: {names(fixed)}"
-    if tests_fixed := report.fixed_tests():
-        yield f"Fixed tests: {comma_separated(tests_fixed, 10)}"
-    if left := sorted({test for result in results for test in result.tests_that("skipped")}):
-        yield f"Skipped tests: {comma_separated(left, 10)}"
-    if mended := [r for r in results if r.status == "passed" and r.allowance and not r.flaky]:
-        yield f"Passed although allowed to fail, so allow-failure may go: {names(mended)}"
-    for why in dict.fromkeys(run.why_left_out for run in report.left_out):
-        which = comma_separated(
-            (describe(r.id) for r in report.left_out if r.why_left_out == why), 20
-        )
-        yield f"Left to the merge queue and push, as {why}: {which}"
-    for why, cells in report.dropped.items():
-        yield f"Dropped {count(len(cells), 'cell')}, such as {cells[0]}: {' '.join(why.split())}"
-    planned = {r.job for r in results} | {r.job for r in (*report.missing, *report.left_out)}
-    yield from (f"{job} {why}" for job, why in report.why.items() if job not in planned)
-    unjudged: dict[tuple[str, str], set[str]] = {}
-    for result in results:
-        for part in result.left_out:
-            unjudged.setdefault((result.job, part.reason), set()).update(part.names)
-    for (job, why), inputs in unjudged.items():
-        yield f"Left out of {job}, as {why}: {comma_separated(sorted(inputs))}"
-    ran = [each for each in results if each.why and each.seconds and not each.quick]
-    reasons = Counter(str(each.why) for each in ran)
-    for why, times in reasons.most_common(_MOST_REASONS):
-        yield f"Not cached ({count(times, 'run')}): {why}"
-    yield from (f"Note: {note}" for result in results for note in result.notes)
+    if not results:
+        return "No results" if report.missing else "Nothing to run"
+    statuses = Counter(status_word(result).lower() for result in results)
+    tally = [f"{statuses[status]} {status}" for status in _TALLY_ORDER if statuses[status]]
+    text = f"{count(len(results), 'run')}: {', '.join(tally)}"
+    costs = _costs(results)
+    if costs:
+        text += f" ({'; '.join(costs)})"
+    return text
 
 
-def coverage_table(coverage: Coverage) -> tuple[list[str], list[list[str]]]:
+def _costs(results: Sequence[Result]) -> list[str]:
+    """Say how many results were cached, how often ccache hit, and how long the runs took."""
+    costs = []
+    cached = sum(result.cached for result in results)
+    if cached:
+        costs.append(f"{cached} cached")
+
+    compile_counts = [result.compiles for result in results if result.compiles]
+    hits = sum(counts.hits for counts in compile_counts)
+    compiles = hits + sum(counts.misses for counts in compile_counts)
+    if compiles:
+        percent = 100 * hits // compiles
+        costs.append(f"ccache hit {hits} of {count(compiles, 'compile')}, {percent}%")
+
+    timed = [result for result in results if result.seconds and not result.cached]
+    if timed:
+        started = min(result.started for result in timed)
+        ended = max(result.started + result.seconds for result in timed)
+        costs.append(duration(ended - started))
+    return costs
+
+
+def coverage_table(coverage: Coverage) -> CoverageTable:
+    """Tabulate total coverage. With a baseline, add the change and the files that changed."""
     now = coverage.total
     before = coverage.total_before
-    counts = ("lines", "hits", "misses")
     if before is None:
-        return ["", "now"], [["coverage", str(now)], *([n, f"{getattr(now, n):,}"] for n in counts)]
-    rows = [_moved("coverage", before, now)]
-    for name in counts:
-        old = getattr(before, name)
-        new = getattr(now, name)
-        rows.append([name, f"{old:,}", f"{new:,}", f"{new - old:+,}"])
-    rows += [_moved(printable(name), old, new) for name, old, new in coverage.moved()[:30]]
-    return ["", "baseline", "now", "change"], rows
+        rows = [
+            ["coverage", str(now)],
+            ["lines", f"{now.lines:,}"],
+            ["hits", f"{now.hits:,}"],
+            ["misses", f"{now.misses:,}"],
+        ]
+        return CoverageTable(["", "now"], rows)
+    rows = [
+        _percentage_row("coverage", before, now),
+        _count_row("lines", before.lines, now.lines),
+        _count_row("hits", before.hits, now.hits),
+        _count_row("misses", before.misses, now.misses),
+    ]
+    for change in coverage.file_changes()[:_MOST_COVERAGE_CHANGES]:
+        rows.append(_percentage_row(printable(change.name), change.before, change.now))
+    return CoverageTable(["", "baseline", "now", "change"], rows)
 
 
-def _moved(name: str, old: Totals | None, new: Totals | None) -> list[str]:
-    change = f"{(new.hundredths - old.hundredths) / 100:+.2f}%" if old and new else ""
-    return [name, str(old or "new"), str(new or "gone"), change]
+def _count_row(name: str, before: int, now: int) -> list[str]:
+    return [name, f"{before:,}", f"{now:,}", f"{now - before:+,}"]
+
+
+def _percentage_row(name: str, before: Totals | None, now: Totals | None) -> list[str]:
+    """Compare two totals. None stands for a file that is new, or that is gone."""
+    change = ""
+    if before and now:
+        change = f"{(now.hundredths - before.hundredths) / 100:+.2f}%"
+    return [name, str(before or "new"), str(now or "gone"), change]
 
 
 def changed_lines(coverage: Coverage) -> list[str]:
+    """Say how many changed lines ran and which did not. Empty if no line that can run changed."""
     changed = coverage.changed
     if not changed or not changed.lines:
         return []
-    total = f"Changed lines: {changed.hits:,} of {changed.lines:,} ran ({changed})"
-    files = itertools.islice(coverage.uncovered.items(), 50)
-    return [total, *(f"Not covered: {printable(name)} {_ranges(lines)}" for name, lines in files)]
+    lines = [f"Changed lines: {changed.hits:,} of {changed.lines:,} ran ({changed})"]
+    for name, numbers in itertools.islice(coverage.uncovered.items(), _MOST_UNCOVERED_FILES):
+        lines.append(f"Not covered: {printable(name)} {_line_ranges(numbers)}")
+    return lines
 
 
-def _ranges(numbers: Sequence[int]) -> str:
-    runs = itertools.groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    return comma_separated((f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in spans), 20)
+def _line_ranges(numbers: Sequence[int]) -> str:
+    """Write line numbers as ranges, such as "3-5, 9"."""
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if spans and number == spans[-1][-1] + 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
+    ranges = []
+    for span in spans:
+        if len(span) == 1:
+            ranges.append(str(span[0]))
+        else:
+            ranges.append(f"{span[0]}-{span[-1]}")
+    return comma_separated(ranges, _MOST_LINE_RANGES)

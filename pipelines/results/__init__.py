@@ -1,1 +1,1 @@
-"""What a run leaves behind, and what results mean together."""
+"""The stored results and plans of runs, and what follows from them: coverage and the verdict."""

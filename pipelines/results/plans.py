@@ -1,4 +1,4 @@
-"""A plan as it is stored: what the gate holds the results against."""
+"""The stored form of a plan, which tells the gate what results to expect."""
 
 import uuid
 from pathlib import Path
@@ -18,19 +18,20 @@ PLAN_FILE = "_plan.json"
 
 
 class PlannedRun(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The name of a run in a stored plan."""
+    """A reference to one run, or to one of its tests, in a stored plan or report."""
 
     job: str
     cell: str | None
     variant: str | None
     reason: str | None = None
-    """Why it was left out, if it was."""
+    """Why the run was left out of the plan, if it was."""
     test: str | None = None
-    """Where it stands for one test of the run."""
+    """The name of a test, if this refers to one test and not to the whole run."""
 
     @classmethod
     def of(cls, run: RunId, reason: str | None = None) -> Self:
-        return cls(job=run[0], cell=run[1], variant=run[2], reason=reason)
+        job, cell, variant = run
+        return cls(job=job, cell=cell, variant=variant, reason=reason)
 
     @property
     def why_left_out(self) -> str:
@@ -46,7 +47,7 @@ class StoredPlan(msgspec.Struct, frozen=True, kw_only=True):
 
     version: int = 1
     id: str
-    """Each result names its plan, so one that an earlier command left counts for nothing."""
+    """Each result records this id, so that results left by an earlier command are ignored."""
     tier: str
     commit: str | None = None
     base: str | None = None
@@ -54,19 +55,21 @@ class StoredPlan(msgspec.Struct, frozen=True, kw_only=True):
     left_out: list[PlannedRun] = []
     """Runs that need a runner or a secret that this pull request does not get."""
     why: dict[str, str] = {}
+    """Under --since: for each job, why it runs or does not."""
     shards: list[list[int]] = []
-    """For each job on GitHub, the indices of its runs."""
+    """For each job on GitHub, the indices in `runs` of the runs that it does."""
     handed_over: list[int] = []
-    """The indices of the builds that one of those jobs does for a later one."""
+    """The indices in `runs` of the builds that one shard does for a later shard."""
     later: list[int] = []
-    """The numbers of those later jobs, from 1."""
+    """The numbers, from 1, of the shards that wait for such a build."""
     dependencies: dict[str, str] = {}
-    """The commit of each, so that all shards build the same."""
+    """The commit of each dependency, so that all shards build the same code."""
     refresh: bool = False
     uncommitted: dict[str, str] | None = None
-    """For a plan that was run in this checkout: a hash of each file that the commit lacks."""
+    """For a plan that was run in this checkout: a hash of each uncommitted file."""
 
     def owns(self, result: Result) -> bool:
+        """Say whether a result was made under this plan, and at its commit."""
         return (result.plan, result.commit) == (self.id, self.commit)
 
 
@@ -76,6 +79,7 @@ def stored_plan(
     plan_id: str | None = None,
     uncommitted: dict[str, str] | None = None,
 ) -> StoredPlan:
+    """Convert a plan to its stored form, with a random id unless `plan_id` is given."""
     return StoredPlan(
         id=plan_id or uuid.uuid4().hex,
         tier=plan.tier,
@@ -96,14 +100,22 @@ def read_plan(path: Path) -> StoredPlan:
 
 
 def revive(stored: StoredPlan, matrix: Matrix, commit: str | None) -> Plan:
-    """Make a stored plan's runs again, from this checkout."""
+    """Rebuild a runnable plan from a stored one, with this checkout's matrix.
+
+    Raises InputError if the checkout is at another commit, or its tier lacks a stored run.
+    """
     if stored.commit != commit:
         cause = f"the plan is for commit {stored.commit}, and this checkout is at {commit}"
         raise InputError(cause, "Plan again.")
     cells = frozenset(run.cell for run in stored.runs if run.cell)
-    choice = Choice(tier=stored.tier, among=cells)
-    runs = {run.id: run for run in make_plan(matrix, choice).runs} if stored.runs else {}
-    if unknown := next((each for each in stored.runs if each.id not in runs), None):
-        cause = f'the plan has {describe(unknown.id)}, which tier "{stored.tier}" does not'
-        raise InputError(cause, "Plan again.")
-    return Plan(stored.tier, [runs[each.id] for each in stored.runs], base=stored.base)
+    available = {}
+    if stored.runs:
+        choice = Choice(tier=stored.tier, among=cells)
+        available = {run.id: run for run in make_plan(matrix, choice).runs}
+    runs = []
+    for planned in stored.runs:
+        if planned.id not in available:
+            cause = f'the plan has {describe(planned.id)}, which tier "{stored.tier}" does not'
+            raise InputError(cause, "Plan again.")
+        runs.append(available[planned.id])
+    return Plan(stored.tier, runs, base=stored.base)

@@ -1,4 +1,4 @@
-"""A report: a verdict with all that the views show beside it."""
+"""The data of a report: a verdict, with coverage, findings and a comparison with a baseline."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -8,15 +8,18 @@ import msgspec
 
 from pipelines.matrix.plan import RunId
 from pipelines.results.coverage import Coverage, Totals
-from pipelines.results.findings import Known, Merged, known_from, merge_findings
+from pipelines.results.findings import Known, MergedFinding, known_from, merge_findings
 from pipelines.results.plans import PlannedRun
 from pipelines.results.result import Result
 from pipelines.results.untested import Untested
 from pipelines.results.verdict import Verdict
 
+BaselineStatus = Literal["", "new", "already failing"]
+"""How a failure compares with the baseline. Empty if there is no baseline."""
+
 
 class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
-    """All that any view shows. Stored as results.json, it is also a later run's baseline."""
+    """The data behind every view of results. Stored as results.json, it is a later baseline."""
 
     version: int = 1
     project: str = ""
@@ -24,23 +27,29 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     tier: str = ""
     results: list[Result]
     missing: list[PlannedRun] = []
+    """Planned runs that left no result."""
     left_out: list[PlannedRun] = []
+    """Runs that need a runner or a secret that this pull request does not get."""
     dropped: dict[str, list[str]] = {}
     """For each reason, the tier's cells that could not be made."""
     why: dict[str, str] = {}
+    """Under --since: for each job, why it runs or does not."""
     objections: list[str] = []
+    """Reasons for a red verdict other than the results themselves."""
     unjudged: list[str] = []
+    """Thresholds that have nothing to apply to, each with the reason."""
     failed_before: list[PlannedRun] | None = None
-    """Those of these runs, and of their tests, that failed in the baseline; None without one."""
+    """The runs and tests of this report that failed in the baseline. None without a baseline."""
     coverage: Coverage | None = None
     last_green_coverage: dict[str, Totals] | None = None
-    """The baseline's, where these results have no `coverage` to keep it in."""
+    """The baseline's coverage, carried forward when these results measured none."""
     known_findings: Known | None = None
-    """The baseline's."""
+    """The fingerprints of the baseline's findings."""
     untested: Untested | None = None
 
     @classmethod
     def of(cls, verdict: Verdict, **details: Any) -> Self:
+        """Make a report from a verdict. `details` are the remaining fields."""
         return cls(
             results=list(verdict.results),
             missing=list(verdict.missing),
@@ -55,59 +64,88 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def coverage_to_keep(self) -> dict[str, Totals] | None:
-        """What later coverage is held against. A red run must not lower it."""
-        if self.coverage and self.verdict.passed:
-            return self.coverage.files
-        own = self.coverage
-        return own.before if own and not own.before_is_red else self.last_green_coverage
+        """The coverage that later runs are compared with. A red run must not lower it."""
+        coverage = self.coverage
+        if coverage and self.verdict.passed:
+            return coverage.files
+        if coverage and not coverage.before_is_red:
+            return coverage.before
+        return self.last_green_coverage
 
     @property
-    def findings(self) -> list[Merged]:
+    def findings(self) -> list[MergedFinding]:
         return merge_findings(self.results, self.known_findings)
 
     @property
     def findings_to_keep(self) -> Known:
-        """What later findings are held against. A red run must not make a new one old."""
-        own = known_from(self.results)
-        before = self.known_findings or {}
-        return before | own if self.verdict.passed else own | before
+        """The findings that later runs are compared with.
+
+        A red run only adds jobs that the baseline lacks, so that it cannot make a new finding old.
+        """
+        current = known_from(self.results)
+        baseline = self.known_findings or {}
+        if self.verdict.passed:
+            return baseline | current
+        return current | baseline
 
     def compare_with_baseline(
         self, results: Iterable[Result], tests: Sequence[str] = ()
-    ) -> Literal["", "new", "already failing"]:
-        """Say whether the failure of some runs, or of these tests of theirs, is new."""
+    ) -> BaselineStatus:
+        """Say whether the failure of some runs is new, or with `tests`, that of those tests.
+
+        A failure is "already failing" only if the baseline has it in every one of the runs.
+        """
         if self.failed_before is None:
             return ""
-        now = {(each.id, test or None) for each in results for test in tests or [""]}
-        return "already failing" if now <= self._failed_before else "new"
+        failing: set[tuple[RunId, str | None]] = set()
+        for result in results:
+            if tests:
+                failing.update((result.id, test or None) for test in tests)
+            else:
+                failing.add((result.id, None))
+        return "already failing" if failing <= self._baseline_failures else "new"
 
     @cached_property
-    def _failed_before(self) -> set[tuple[RunId, str | None]]:
+    def _baseline_failures(self) -> set[tuple[RunId, str | None]]:
+        """`failed_before` as pairs of a run and a test. The test is None for the run itself."""
         return {(run.id, run.test) for run in self.failed_before or ()}
 
     def fixed(self) -> list[Result]:
-        before = {run.id for run in self.failed_before or ()}
-        return [each for each in self.results if each.status == "passed" and each.id in before]
+        """List the runs that failed in the baseline and pass now."""
+        failed_ids = {run.id for run in self.failed_before or ()}
+        passed = [result for result in self.results if result.status == "passed"]
+        return [result for result in passed if result.id in failed_ids]
 
     def fixed_tests(self) -> list[str]:
         """List the tests that pass again in runs that still fail."""
-        before = self._failed_before
-        failed = (each for each in self.results if each.status == "failed")
-        return sorted({t for r in failed for t in r.tests_that("passed") if (r.id, t) in before})
+        fixed = set()
+        for result in self.results:
+            if result.status != "failed":
+                continue
+            for test in result.tests_that("passed"):
+                if (result.id, test) in self._baseline_failures:
+                    fixed.add(test)
+        return sorted(fixed)
 
 
 def failed_in(baseline: Sequence[Result], results: Sequence[Result]) -> list[PlannedRun]:
-    """List the tests that failed in the baseline, and the runs, unless the kind of cause is new."""
-    failed = {each.id: each for each in baseline if each.status == "failed"}
-    found = []
-    for now in (each for each in results if each.id in failed):
-        before = failed[now.id]
+    """List the runs among `results`, and their tests, that failed in the baseline.
+
+    A run that now fails with another category of cause is not listed, though its tests are.
+    """
+    baseline_failures = {result.id: result for result in baseline if result.status == "failed"}
+    failed_before = []
+    for now in results:
+        before = baseline_failures.get(now.id)
+        if before is None:
+            continue
         run = PlannedRun.of(now.id)
-        if not (now.cause and before.cause) or now.cause.category == before.cause.category:
-            found.append(run)
-        # A baseline that does not name its tests may have failed in any of them.
         tests = before.tests_that("failed")
-        if not before.cases and run in found:
-            tests = now.tests_that("failed")
-        found += [msgspec.structs.replace(run, test=test) for test in tests]
-    return found
+        has_new_cause = now.cause and before.cause and now.cause.category != before.cause.category
+        if not has_new_cause:
+            failed_before.append(run)
+            if not before.cases:
+                # A baseline that does not name its tests may have failed in any of them.
+                tests = now.tests_that("failed")
+        failed_before += [msgspec.structs.replace(run, test=test) for test in tests]
+    return failed_before

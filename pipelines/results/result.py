@@ -14,12 +14,18 @@ from pipelines.support.text import digest
 Status = Literal["passed", "failed", "error", "skipped"]
 CaseStatus = Literal["passed", "failed", "skipped"]
 
+# A place in a source file: "net.c:42", or nvcc's "kernel.cu(42".
 _SOURCE_LINE = re.compile(r"[\w.+-]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|def)[:(]\d+")
+# A linker's "undefined reference to `init'" or "undefined symbol: init". Captures the symbol.
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`'\u2018]?([^'\u2019(\s]+)")
+# A number that varies between runs, as in "rank 3" or "0x7f3a", but not a line's, as in ":42".
+_VARYING_NUMBER = re.compile(r"(?<![:\d])(?:0x[0-9a-f]+|\d+)")
+
+_FINGERPRINT_LENGTH = 16
 
 
 class TestCounts(msgspec.Struct, frozen=True, kw_only=True):
-    """How many of a run's tests ended in each way."""
+    """How many of a run's tests passed, failed and were skipped."""
 
     passed: int = 0
     failed: int = 0
@@ -27,14 +33,14 @@ class TestCounts(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class CompileCounts(msgspec.Struct, frozen=True, kw_only=True):
-    """How often the compile cache had what a run compiled."""
+    """The hits and misses of the compile cache in one run."""
 
     hits: int
     misses: int
 
 
 class Cause(msgspec.Struct, frozen=True, kw_only=True):
-    """The line that explains a failure."""
+    """The line of a log that explains a failure."""
 
     category: str
     line: str
@@ -45,37 +51,40 @@ class Cause(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How one test ended."""
+    """The outcome of one test case."""
 
     name: str
     status: CaseStatus
     seconds: float
     message: str | None = None
-    """The line of its output that tells why it failed or was skipped."""
+    """The line of the test's output that tells why it failed or was skipped."""
     flaky: bool = False
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """A fault at a line, whether a compiler, a sanitizer, valgrind or an analyser found it."""
+    """A fault at a line of code, reported by a compiler, a sanitizer, valgrind or an analyser."""
 
     tool: str
     rule: str
     file: str
-    """From the root of the repository, if it is a source. Empty if the tool named none."""
+    """A source file is named from the repository's root. Empty if the tool named no file."""
     line: int
     message: str
     source: str = ""
-    """The text of that line."""
+    """The text of the source line, if it is known."""
 
     @property
     def identity(self) -> tuple[str, str, str, int | str]:
-        """What is the same in every cell that has this finding."""
-        return self.tool, self.rule, self.file, self.line if self.source else self.message
+        """A key that is equal for this finding in every cell that reports it."""
+        if self.source:
+            return self.tool, self.rule, self.file, self.line
+        return self.tool, self.rule, self.file, self.message
 
     @property
     def fingerprint(self) -> str:
-        """What stays the same while other lines are edited."""
-        return digest(self.tool, self.rule, self.file, self.source.split() or self.message)[:16]
+        """A hash that recognises this finding in another commit, even if its line has moved."""
+        content = self.source.split() or self.message
+        return digest(self.tool, self.rule, self.file, content)[:_FINGERPRINT_LENGTH]
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}: " if self.file else ""
@@ -89,11 +98,11 @@ class Frame(msgspec.Struct, frozen=True):
     file: str | None
     line: int | None
     is_own: bool = False
-    """Whether the file is a source, and so named from the root of the repository."""
+    """Whether the file is one of the project's sources, and so named from the repository's root."""
 
 
 class Stack(msgspec.Struct, frozen=True, kw_only=True):
-    """Where processes crashed, or stood at the timeout. The innermost frame is first."""
+    """The call stack of a process that crashed or timed out. The innermost frame is first."""
 
     process: str
     signal: str | None = None
@@ -110,36 +119,46 @@ class Pinned(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Figure(msgspec.Struct, frozen=True, kw_only=True):
-    """One number of a metric. A benchmark's JSON gives several, such as one for each size."""
+    """One measurement of a metric. A benchmark's JSON gives several, such as one for each size."""
 
     name: str
     value: float
     unit: str | None = None
     base: float | None = None
+    """The value at the base commit, if the two were compared."""
     metric: str
     size: int | None = None
     better: Literal["higher", "lower"] | None = None
     values: tuple[float, ...] = ()
-    """Of each pair of runs, where it was compared. `value` is then their median."""
+    """In a comparison, the new value from each pair of runs. `value` is then their median."""
     base_values: tuple[float, ...] = ()
+    """The base commit's value from each of the same pairs."""
     fault: Literal["limit", "regression", "noise"] | None = None
 
     @property
     def change(self) -> str:
-        """The median of the pairs' changes, which a drift of the machine does not move."""
+        """The change from the base commit, such as "+2.5%", or "" without a comparison.
+
+        It is the median of each pair's change, so a machine whose speed drifts does not affect it.
+        """
         pairs = zip(self.base_values, self.values, strict=True)
         changes = [(now - before) / abs(before) for before, now in pairs if before]
         return f"{median(changes):+.1%}" if changes else ""
 
     def shown(self, value: float | None) -> str:
+        """Format a value with this measurement's unit. None gives an empty string."""
         if value is None:
             return ""
-        number = f"{value:,.0f}" if 10_000 <= abs(value) < 1e15 else f"{value:.4g}"
+        # Four significant digits would need an exponent from 10,000 on.
+        is_written_in_full = 10_000 <= abs(value) < 1e15
+        number = f"{value:,.0f}" if is_written_in_full else f"{value:.4g}"
         return f"{number} {self.unit}" if self.unit else number
 
     def __str__(self) -> str:
-        before = f" ({self.change} from {self.shown(self.base)})" if self.base else ""
-        return f"{self.name}: {self.shown(self.value)}{before}"
+        text = f"{self.name}: {self.shown(self.value)}"
+        if self.base:
+            text += f" ({self.change} from {self.shown(self.base)})"
+        return text
 
 
 class LeftOut(msgspec.Struct, frozen=True):
@@ -150,7 +169,7 @@ class LeftOut(msgspec.Struct, frozen=True):
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
-    """How one run ended."""
+    """The outcome of one run, which is one job in one cell and variant."""
 
     version: int = 1
     job: str
@@ -159,12 +178,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     status: Status
     reason: str | None = None
     allowed: bool = False
-    """It failed and was allowed to, or it was skipped behind such a failure."""
+    """Whether the run failed and was allowed to, or was skipped because of such a failure."""
     cached: bool = False
     why: str | None = None
-    """Why it was not taken from a cache."""
+    """Why the result was not taken from a cache."""
     quick: bool = False
-    """Whether it trusted a kept tree, as make would. The gate refuses such a result."""
+    """Whether the run trusted a kept build tree, as make would. The gate refuses such a result."""
     seconds: float = 0
     log: str | None = None
     axes: dict[str, str] = {}
@@ -177,20 +196,20 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     tests: TestCounts | None = None
     cases: tuple[Case, ...] = ()
     selects_tests: bool = False
-    """Whether --test can choose among them."""
+    """Whether --test can choose among `cases`."""
     only_tests: tuple[str, ...] = ()
     """The globs of --test. Such a result does not stand for the whole job."""
     findings: tuple[Finding, ...] = ()
     tools: tuple[str, ...] = ()
-    """Those that looked for findings."""
+    """The tools, such as the compiler or asan, that looked for findings in this run."""
     left_out: tuple[LeftOut, ...] = ()
     stacks: tuple[Stack, ...] = ()
     metrics: tuple[Figure, ...] = ()
     against: str | None = None
-    """The commit with which those were to be compared."""
+    """The commit with which `metrics` were to be compared."""
     dependencies: tuple[Pinned, ...] = ()
     breaks_abi: bool = False
-    """Whether a library changed under its users, with a new soname or not."""
+    """Whether a library's ABI changed incompatibly, with a new soname or not."""
     steps: dict[str, float] = {}
     """How many seconds into the run each step of a build began."""
     compiles: CompileCounts | None = None
@@ -201,15 +220,17 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     key: str | None = None
     image: str | None = None
     emulated: bool = False
-    """Whether it was cross-compiled, and its programs ran under QEMU."""
+    """Whether the run was cross-compiled, and its programs ran under QEMU."""
     attempt: int = 1
-    """Which of the CI service's attempts at the plan it is from."""
+    """Which of the CI service's attempts at the plan made this result."""
     measures_coverage: bool = False
     """Whether the run leaves line coverage when it passes."""
 
     @classmethod
     def of(cls, run: RunId, **details: Any) -> Self:
-        return cls(job=run[0], cell=run[1], variant=run[2], **details)
+        """Make the result of a run. `details` are the remaining fields."""
+        job, cell, variant = run
+        return cls(job=job, cell=cell, variant=variant, **details)
 
     @property
     def id(self) -> RunId:
@@ -217,29 +238,52 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def exit_status(self) -> ExitStatus:
-        """What this result would give if it were the only one."""
+        """The exit status that a command would have if this were its only result."""
         if self.status == "passed" or self.allowed:
             return ExitStatus.OK
-        return ExitStatus.FAILED if self.status == "failed" else ExitStatus.MACHINE
+        if self.status == "failed":
+            return ExitStatus.FAILED
+        return ExitStatus.MACHINE
+
+    @property
+    def cause_line(self) -> str:
+        """The line that best explains a failure: the log's, or else the run's `reason`."""
+        if self.cause:
+            return self.cause.line
+        return self.reason or ""
 
     @property
     def signature(self) -> str:
-        """The same for one fault, whichever compiler, rank, host or address tells of it."""
-        line = self.cause.line if self.cause else self.reason or ""
-        if faults := sorted(f"{each.metric} {each.fault}" for each in self.metrics if each.fault):
-            return faults[0]
-        if place := _SOURCE_LINE.search(line):
+        """A key for grouping failures, which ignores the compiler, rank, host and address."""
+        faults = [f"{figure.metric} {figure.fault}" for figure in self.metrics if figure.fault]
+        if faults:
+            return min(faults)
+        line = self.cause_line
+        place = _SOURCE_LINE.search(line)
+        if place:
             return place[0]
-        if symbol := _UNDEFINED.search(line):
+        symbol = _UNDEFINED.search(line)
+        if symbol:
             return f"undefined {symbol[1]}"
-        return re.sub(r"(?<![:\d])(?:0x[0-9a-f]+|\d+)", "N", line)
+        return _VARYING_NUMBER.sub("N", line)
 
     def tests_that(self, status: CaseStatus) -> list[str]:
+        """List the names of the test cases that ended with a status."""
         return [case.name for case in self.cases if case.status == status]
 
     def passed_after(self, failure: "Result") -> "Result":
-        """Mark a pass as flaky, and with it each test that had failed."""
-        failed = set(failure.tests_that("failed"))
-        cases = tuple(replace(c, flaky=c.name in failed) for c in self.cases)
-        why = {name: getattr(failure, name) for name in ("cause", "reason", "step", "fix")}
-        return replace(self, flaky=True, cases=cases, **why)
+        """Return this pass marked as flaky, with the cause of the earlier attempt's `failure`.
+
+        Each test that failed in that attempt is marked as flaky too.
+        """
+        failed_tests = set(failure.tests_that("failed"))
+        cases = tuple(replace(case, flaky=case.name in failed_tests) for case in self.cases)
+        return replace(
+            self,
+            flaky=True,
+            cases=cases,
+            cause=failure.cause,
+            reason=failure.reason,
+            step=failure.step,
+            fix=failure.fix,
+        )
