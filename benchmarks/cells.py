@@ -9,7 +9,7 @@ from benchmarks.processes import CORES
 from benchmarks.project import Project
 from pipelines.project.project import open_project
 from pipelines.runner.preview import commands_of, specs_in
-from pipelines.runner.spec import CellSpec
+from pipelines.runner.spec.model import CellSpec
 from pipelines.support.shell import Variables
 
 CCACHE_FOLDER = "/ccache"

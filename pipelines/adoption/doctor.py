@@ -15,7 +15,7 @@ from pipelines.images.bases import name_at_mirror
 from pipelines.images.recipe import base_of
 from pipelines.project.project import Project, open_project, shown
 from pipelines.runner.options import RunOptions
-from pipelines.runner.systems import system_of
+from pipelines.runner.spec.systems import system_of
 from pipelines.support.stop import Stop
 from pipelines.support.text import count, size
 

@@ -23,7 +23,7 @@ from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.provisions import each_of
 from pipelines.release.commits import classify, prefix_table
 from pipelines.release.version_file import VersionFile
-from pipelines.runner.systems import SYSTEMS, detect_system
+from pipelines.runner.spec.systems import SYSTEMS, detect_system
 from pipelines.support.debug import ignoring
 
 # A file of any build system, such as "src/Makefile.am" or "cmake/FindFoo.cmake".

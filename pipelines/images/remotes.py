@@ -12,7 +12,7 @@ from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.git import Clone, GitError, Mirror, git, login_for
 from pipelines.matrix.plan import Run
 from pipelines.project.project import Project
-from pipelines.results.result import Pinned
+from pipelines.results.result import PinnedDependency
 from pipelines.support import machine
 from pipelines.support.locks import locked
 from pipelines.support.secrets import mask, without_login
@@ -33,7 +33,7 @@ class Remotes:
         self._stop = stop
         self._lock = threading.Lock()
 
-    def pin(self, name: str, dependency: Dependency) -> Pinned:
+    def pin(self, name: str, dependency: Dependency) -> PinnedDependency:
         if not (dependency.git and dependency.ref):
             cause = f"the dependency {name} lacks git or ref in this cell"
             raise RunFailure(cause, category="missing-dependency")
@@ -43,10 +43,12 @@ class Remotes:
         with self._lock, _as_its_failure(name):
             if key not in self.pins:
                 self.pins[key] = self._commit_of(url, ref)
-        return Pinned(name=str(name), git=without_login(url), ref=ref, commit=self.pins[key])
+        return PinnedDependency(
+            name=str(name), git=without_login(url), ref=ref, commit=self.pins[key]
+        )
 
     @contextlib.contextmanager
-    def checkout(self, dependency: Dependency, pinned: Pinned) -> Iterator[Path]:
+    def checkout(self, dependency: Dependency, pinned: PinnedDependency) -> Iterator[Path]:
         url = self._place(str(dependency.git))
         with tempfile.TemporaryDirectory() as scratch:
             with _as_its_failure(pinned.name):
@@ -62,14 +64,16 @@ class Remotes:
                     )
             yield clone.root
 
-    def moves(self, green: Iterable[Pinned], now: Iterable[Pinned]) -> Iterator[str]:
+    def moves(
+        self, green: Iterable[PinnedDependency], now: Iterable[PinnedDependency]
+    ) -> Iterator[str]:
         """Say what has become of the dependencies with which a run once passed."""
         before = {each.name: each for each in green}
         for each in now:
             if each.commit and before.get(each.name, each).commit != each.commit:
                 yield self._commits_between(before[each.name], each)
 
-    def _commits_between(self, old: Pinned, new: Pinned) -> str:
+    def _commits_between(self, old: PinnedDependency, new: PinnedDependency) -> str:
         words = f"it was green with {new.name} at {old.commit[:12]}, which is now {new.commit[:12]}"
         with contextlib.suppress(GitError):
             log = ("log", "--format=%h %s", f"{old.commit}..{new.commit}", "--")

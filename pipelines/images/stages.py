@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from pipelines.images import inputs
 from pipelines.matrix.provisions import Provision
 from pipelines.project.dockerfile import base_images
-from pipelines.results.result import Pinned
+from pipelines.results.result import PinnedDependency
 from pipelines.support.archives import Archive
 from pipelines.support.text import digest, slug
 
@@ -49,7 +49,7 @@ class DependencySource(Protocol):
     def key(self) -> str: ...
 
     @property
-    def pinned(self) -> Pinned: ...
+    def pinned(self) -> PinnedDependency: ...
 
     def add_to(self, context: Archive) -> BuildScript: ...
 
@@ -75,7 +75,7 @@ class Stage:
     secrets: tuple[str, ...] = ()
     secret_commands: tuple[str, ...] = ()
     """Run with the secrets, after the instructions: a Dockerfile's history would keep them."""
-    dependency: Pinned | None = None
+    dependency: PinnedDependency | None = None
     complete: Callable[[Archive], str] | None = field(default=None, repr=False)
     """For a dependency: adds its sources to the context, and gives the real instructions."""
 
@@ -108,7 +108,7 @@ class Stage:
         return tuple(part for stage in self.chain for part in stage.cuda_parts)
 
     @property
-    def all_dependencies(self) -> tuple[Pinned, ...]:
+    def all_dependencies(self) -> tuple[PinnedDependency, ...]:
         return tuple(stage.dependency for stage in self.chain if stage.dependency)
 
     @property

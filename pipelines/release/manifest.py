@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipelines.errors import InputError
-from pipelines.results.result import Pinned
+from pipelines.results.result import PinnedDependency
 from pipelines.results.storage import encode, read_stored
 from pipelines.support.files import sha256_of, write_whole
 
@@ -26,7 +26,7 @@ class CellRecord(msgspec.Struct, frozen=True, kw_only=True):
     wheels: list[str]
     packages: dict[str, str]
     """The version of each distro package in the image."""
-    dependencies: list[Pinned] = []
+    dependencies: list[PinnedDependency] = []
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -20,8 +20,8 @@ from pipelines.project.source_files import list_files
 from pipelines.results.storage import RunFiles
 from pipelines.runner.preview import specs_in
 from pipelines.runner.runner import Runner
-from pipelines.runner.spec import CellSpec
-from pipelines.runner.systems import system_of
+from pipelines.runner.spec.model import CellSpec
+from pipelines.runner.spec.systems import system_of
 from pipelines.support.archives import new_archive
 from pipelines.support.shell import Value, assignments, read_script
 from pipelines.support.text import comma_separated, decode_text, printable

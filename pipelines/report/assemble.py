@@ -22,12 +22,12 @@ from pipelines.report.markdown import render_markdown
 from pipelines.report.sarif import render_sarif
 from pipelines.report.untested import find_untested, without_branch_scan
 from pipelines.results.cobertura import render_cobertura
-from pipelines.results.coverage import Coverage, Lines, merge_lines, summarise
+from pipelines.results.coverage import Coverage, LineHits, merge_lines, summarise
 from pipelines.results.plans import PLAN_FILE, StoredPlan, read_plan
 from pipelines.results.report import Report, failed_in
 from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles, encode, read_result, read_stored
-from pipelines.results.untested import Untaken
+from pipelines.results.untested import UntakenBranches
 from pipelines.results.verdict import Gate, judge
 from pipelines.support.debug import logger
 from pipelines.support.files import write_whole
@@ -43,9 +43,9 @@ class _StoredRuns(NamedTuple):
     """What the runs of one plan left in a folder."""
 
     results: list[Result]
-    lines: Lines
+    lines: LineHits
     """The merged line coverage of each run's latest attempt."""
-    untaken: dict[RunId, Untaken | None]
+    untaken: dict[RunId, UntakenBranches | None]
     """For each run that compiled, its untaken branches, or None if it did not scan for them."""
 
 
@@ -55,7 +55,7 @@ def assemble(
     folder: Path,
     baseline: Report | None = None,
     gate: Gate | None = None,
-) -> tuple[Report, Lines]:
+) -> tuple[Report, LineHits]:
     """Judge the plan's results under `folder`, and return the report and the line coverage.
 
     Without a `gate`, no thresholds apply.
@@ -82,7 +82,7 @@ def assemble(
 
 
 def _coverage(
-    project: Project, plan: StoredPlan, lines: Lines, baseline: Report | None, gate: Gate
+    project: Project, plan: StoredPlan, lines: LineHits, baseline: Report | None, gate: Gate
 ) -> Coverage | None:
     """Summarise line coverage and compare it with the baseline's. None if no run measured it."""
     if not lines:
@@ -97,7 +97,9 @@ def _coverage(
     return coverage
 
 
-def _changed_lines(project: Project, base: str | None, lines: Lines) -> dict[str, list[int]] | None:
+def _changed_lines(
+    project: Project, base: str | None, lines: LineHits
+) -> dict[str, list[int]] | None:
     """Return the lines of the measured files that changed since `base`, or None if unknown."""
     repository = project.repository
     if not (repository and base and repository.commit(base)):
@@ -177,21 +179,21 @@ def edits_after_runs(project: Project, plan: StoredPlan, outputs: Iterable[Path]
 def _read_runs(folder: Path, plan: StoredPlan) -> _StoredRuns:
     """Read the plan's results under a folder, with their coverage and their untaken branches."""
     results = []
-    untaken: dict[RunId, Untaken | None] = {}
-    measurements: list[tuple[Result, Lines]] = []
+    untaken: dict[RunId, UntakenBranches | None] = {}
+    measurements: list[tuple[Result, LineHits]] = []
     for path in _result_files(folder):
         result = read_result(path)
         if result is None or not plan.owns(result):
             continue
         files = RunFiles(path.parent.parent, result.id)
         if files.coverage.exists():
-            lines = msgspec.json.decode(files.coverage.read_bytes(), type=Lines)
+            lines = msgspec.json.decode(files.coverage.read_bytes(), type=LineHits)
             measurements.append((result, lines))
         elif result.measures_coverage and result.status == "passed":
             continue  # A pass that has lost its coverage counts as missing.
         if files.branches.exists():
             branches = files.branches.read_bytes()
-            untaken[result.id] = msgspec.json.decode(branches, type=Untaken | None)
+            untaken[result.id] = msgspec.json.decode(branches, type=UntakenBranches | None)
         log = str(files.log) if files.log.exists() else None
         results.append(replace(result, log=log))
 
@@ -228,7 +230,7 @@ def read_baseline(project: Project, path: Path) -> Report:
     return read_stored(path / REPORT_FILE, Report, "report")
 
 
-def write_files(report: Report, lines: Lines, commands: Commands, folder: Path) -> list[Path]:
+def write_files(report: Report, lines: LineHits, commands: Commands, folder: Path) -> list[Path]:
     """Write the report into a folder in every format, and return the paths of the files."""
     contents = {
         REPORT_FILE: encode(report),

@@ -13,7 +13,7 @@ from pipelines.matrix.choice import tiers_with
 from pipelines.matrix.matrix import Matrix
 from pipelines.matrix.plan import describe
 from pipelines.report.style import Style
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 
 
 class _Assignment(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pipelines.matrix.plan import describe
-from pipelines.results.result import Figure, Result
+from pipelines.results.result import Measurement, Result
 from pipelines.support.text import printable, size
 
 HEADER = ["run", "metric", "base", "new", "change"]
@@ -26,7 +26,7 @@ class ChartColumn(NamedTuple):
     """The measurements of one cell, or of one size, at the base commit and the new commit."""
 
     label: str
-    figure: Figure
+    figure: Measurement
     base: Spread | None
     new: Spread
 
@@ -44,7 +44,7 @@ class _RunFigure(NamedTuple):
     """A measurement, with the run that made it."""
 
     result: Result
-    figure: Figure
+    figure: Measurement
 
 
 def _run_figures(results: Sequence[Result]) -> Iterator[_RunFigure]:
@@ -65,7 +65,7 @@ def metric_rows(results: Sequence[Result]) -> list[list[str]]:
     return rows
 
 
-def _row(result: Result, figure: Figure) -> list[str]:
+def _row(result: Result, figure: Measurement) -> list[str]:
     change = []
     if figure.change:
         change.append(figure.change)
@@ -82,7 +82,7 @@ def _row(result: Result, figure: Figure) -> list[str]:
 
 def charts(results: Sequence[Result]) -> Iterator[Chart]:
     """Yield a chart for each measurement: by size if it has sizes, and otherwise by cell."""
-    by_title: dict[str, list[tuple[str, Figure]]] = {}
+    by_title: dict[str, list[tuple[str, Measurement]]] = {}
     for result, figure in _run_figures(results):
         if figure.size:
             name_without_size = figure.name.rpartition("/")[0]
@@ -96,7 +96,7 @@ def charts(results: Sequence[Result]) -> Iterator[Chart]:
         yield _chart(title, by_title[title])
 
 
-def _chart(title: str, labelled_figures: list[tuple[str, Figure]]) -> Chart:
+def _chart(title: str, labelled_figures: list[tuple[str, Measurement]]) -> Chart:
     """Make a chart with a column for each measurement, scaled to the largest value."""
     values = []
     for _, figure in labelled_figures:

@@ -10,8 +10,8 @@ from pipelines.project.declared_tests import conditional_tests
 from pipelines.project.project import Project
 from pipelines.project.source_files import list_files
 from pipelines.results.result import Case, Result
-from pipelines.results.untested import Untaken, Untested, taken_by_none
-from pipelines.runner.compiles import SOURCE_ENDINGS
+from pipelines.results.untested import UntakenBranches, Untested, taken_by_none
+from pipelines.runner.sites.cell.compiles import SOURCE_ENDINGS
 from pipelines.support.text import comma_separated, count, printable
 
 # A path up to its first folder of other projects' code: "src/third_party/" or "vendor/".
@@ -23,7 +23,7 @@ _MOST_RUNS_NAMED = 3
 
 
 def find_untested(
-    project: Project, results: Sequence[Result], untaken: Mapping[RunId, Untaken | None]
+    project: Project, results: Sequence[Result], untaken: Mapping[RunId, UntakenBranches | None]
 ) -> Untested | None:
     """Find the branches, source files and tests that no run reached, apart from vendored code.
 
@@ -48,7 +48,7 @@ def find_untested(
 
 
 def without_branch_scan(
-    results: Sequence[Result], untaken: Mapping[RunId, Untaken | None]
+    results: Sequence[Result], untaken: Mapping[RunId, UntakenBranches | None]
 ) -> list[Result]:
     """List the passed runs that compiled but did not scan their branches: None in `untaken`."""
     unscanned = {run for run, scan in untaken.items() if scan is None}

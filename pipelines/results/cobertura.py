@@ -5,16 +5,16 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pipelines.errors import RunFailure
-from pipelines.results.coverage import Lines, Totals, merge_lines, total_of, totals
+from pipelines.results.coverage import LineHits, Totals, merge_lines, total_of, totals
 
 
-def read_cobertura(path: Path, prefix: str, root: Path | None = None) -> Lines:
+def read_cobertura(path: Path, prefix: str, root: Path | None = None) -> LineHits:
     """Read a Cobertura report, leaving out files that have no line that can run.
 
     A file that exists under `root`, in one of the report's source folders, is named relative to
     `root`. Any other file's name is joined to `prefix`.
     """
-    classes: list[Lines] = []
+    classes: list[LineHits] = []
     try:
         report = ElementTree.parse(path).getroot()
         source_folders = [Path(source.text or "") for source in report.iter("source")]
@@ -41,7 +41,7 @@ def _repository_path(name: str, prefix: str, source_folders: list[Path], root: P
     return posixpath.normpath(posixpath.join(prefix, name))
 
 
-def render_cobertura(lines: Lines) -> bytes:
+def render_cobertura(lines: LineHits) -> bytes:
     """Write line coverage as a Cobertura report with one package, and a class for each file."""
     total = total_of(map(totals, lines.values()))
     attributes = {

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-Lines = dict[str, dict[int, int]]
+LineHits = dict[str, dict[int, int]]
 """The hit count of each line that can run, by the file's path from the repository's root."""
 
 
@@ -95,9 +95,9 @@ def totals(hits_by_line: Mapping[int, int]) -> Totals:
     return Totals(lines_hit, len(hits_by_line))
 
 
-def merge_lines(parts: Iterable[Lines]) -> Lines:
+def merge_lines(parts: Iterable[LineHits]) -> LineHits:
     """Add up the hit counts of several measurements. The result is sorted by file."""
-    merged: Lines = {}
+    merged: LineHits = {}
     for part in parts:
         for name, hits_by_line in part.items():
             summed = merged.setdefault(name, {})
@@ -107,7 +107,7 @@ def merge_lines(parts: Iterable[Lines]) -> Lines:
 
 
 def summarise(
-    lines: Lines, before: dict[str, Totals] | None, changed: Mapping[str, Iterable[int]] | None
+    lines: LineHits, before: dict[str, Totals] | None, changed: Mapping[str, Iterable[int]] | None
 ) -> Coverage:
     """Reduce hit counts to the totals that a report keeps.
 

@@ -7,7 +7,7 @@ import msgspec
 
 from pipelines.results.result import Finding, Result
 
-Known = dict[str, list[str]]
+KnownFindings = dict[str, list[str]]
 """For each job that has run to its end, the fingerprints of its findings."""
 
 
@@ -61,12 +61,12 @@ def merge_findings(
     return sorted(merged_findings, key=lambda merged: not merged.is_new)
 
 
-def known_from(results: Sequence[Result]) -> Known:
+def known_from(results: Sequence[Result]) -> KnownFindings:
     """Return the fingerprints of each job's findings, to serve as a baseline.
 
     A job is left out if none of its runs passed or had a finding: it may not have looked.
     """
-    known: Known = {}
+    known: KnownFindings = {}
     for result in results:
         has_looked = result.status == "passed" or result.findings
         if has_looked and result.job not in known:

@@ -8,7 +8,7 @@ import msgspec
 
 from pipelines.matrix.plan import RunId
 from pipelines.results.coverage import Coverage, Totals
-from pipelines.results.findings import Known, MergedFinding, known_from, merge_findings
+from pipelines.results.findings import KnownFindings, MergedFinding, known_from, merge_findings
 from pipelines.results.plans import PlannedRun
 from pipelines.results.result import Result
 from pipelines.results.untested import Untested
@@ -43,7 +43,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     coverage: Coverage | None = None
     last_green_coverage: dict[str, Totals] | None = None
     """The baseline's coverage, carried forward when these results measured none."""
-    known_findings: Known | None = None
+    known_findings: KnownFindings | None = None
     """The fingerprints of the baseline's findings."""
     untested: Untested | None = None
 
@@ -77,7 +77,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return merge_findings(self.results, self.known_findings)
 
     @property
-    def findings_to_keep(self) -> Known:
+    def findings_to_keep(self) -> KnownFindings:
         """The findings that later runs are compared with.
 
         A red run only adds jobs that the baseline lacks, so that it cannot make a new finding old.

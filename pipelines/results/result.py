@@ -109,7 +109,7 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...]
 
 
-class Pinned(msgspec.Struct, frozen=True, kw_only=True):
+class PinnedDependency(msgspec.Struct, frozen=True, kw_only=True):
     """A dependency, at the commit that its ref named."""
 
     name: str
@@ -118,7 +118,7 @@ class Pinned(msgspec.Struct, frozen=True, kw_only=True):
     commit: str
 
 
-class Figure(msgspec.Struct, frozen=True, kw_only=True):
+class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     """One measurement of a metric. A benchmark's JSON gives several, such as one for each size."""
 
     name: str
@@ -204,10 +204,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     """The tools, such as the compiler or asan, that looked for findings in this run."""
     left_out: tuple[LeftOut, ...] = ()
     stacks: tuple[Stack, ...] = ()
-    metrics: tuple[Figure, ...] = ()
+    metrics: tuple[Measurement, ...] = ()
     against: str | None = None
     """The commit with which `metrics` were to be compared."""
-    dependencies: tuple[Pinned, ...] = ()
+    dependencies: tuple[PinnedDependency, ...] = ()
     breaks_abi: bool = False
     """Whether a library's ABI changed incompatibly, with a new soname or not."""
     steps: dict[str, float] = {}

@@ -17,7 +17,7 @@ class Branch(msgspec.Struct, frozen=True, kw_only=True):
     """The line of the enclosing branch, or 0 if there is none."""
 
 
-Untaken = dict[str, list[Branch]]
+UntakenBranches = dict[str, list[Branch]]
 """For each file that a run compiled or included, the branches that the run did not take."""
 
 
@@ -41,7 +41,7 @@ class Untested(msgspec.Struct, frozen=True, kw_only=True):
     """Reasons why these lists may be wrong or incomplete."""
 
 
-def taken_by_none(runs: Iterable[Untaken]) -> tuple[list[UntestedBranch], set[str]]:
+def taken_by_none(runs: Iterable[UntakenBranches]) -> tuple[list[UntestedBranch], set[str]]:
     """Return the outermost branches that no run took, and all files that any run read."""
     never_taken: dict[str, set[Branch]] = {}
     for run in runs:

@@ -8,7 +8,7 @@ from pipelines.config.model import Thresholds
 from pipelines.errors import ExitStatus
 from pipelines.matrix.plan import Run, RunId, describe
 from pipelines.results.coverage import Coverage, Totals
-from pipelines.results.findings import Known, merge_findings
+from pipelines.results.findings import KnownFindings, merge_findings
 from pipelines.results.plans import PlannedRun, StoredPlan
 from pipelines.results.result import Result
 from pipelines.support.text import comma_separated, count
@@ -58,7 +58,7 @@ class Gate:
     thresholds: Thresholds = field(default_factory=Thresholds)
     coverage: Coverage | None = None
     """The measured coverage, with that of the baseline and the changed lines where known."""
-    known_findings: Known | None = None
+    known_findings: KnownFindings | None = None
     """The fingerprints of the baseline's findings."""
     coverage_before: dict[str, Totals] | None = None
     """The baseline's coverage by file. Empty if the base commit has nothing to measure."""

@@ -31,9 +31,9 @@ from pipelines.results.storage import RunFiles, encode
 from pipelines.runner.checks.diagnostics import COMPILER
 from pipelines.runner.jobs import job_class
 from pipelines.runner.jobs.base import FoundFault, Job, RunInputs, TreeIsGone
-from pipelines.runner.reuse.keys import Outputs
+from pipelines.runner.reuse.keys import RunOutputs
 from pipelines.runner.reuse.result_cache import CacheEntry
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 from pipelines.support.files import hash_of_tree, write_whole
 from pipelines.support.log import RunLog
 from pipelines.support.progress import Activity
@@ -102,7 +102,7 @@ class Executor(msgspec.Struct, frozen=True):
             result = result.passed_after(first_failure)
         elif result.status == "passed" and any(case.flaky for case in result.cases):
             result = replace(result, flaky=True, reason="a failure that CTest repeated")
-        outputs = Outputs(tree=job.tree, artifacts=hash_of_tree(files.artifacts))
+        outputs = RunOutputs(tree=job.tree, artifacts=hash_of_tree(files.artifacts))
         return CacheEntry(result, job.reads, outputs, job.lacks_branches, job.obstacle)
 
     def result_without_run(self, run: RunId, files: RunFiles, error: Exception) -> Result:

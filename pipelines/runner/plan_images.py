@@ -16,7 +16,7 @@ from pipelines.images.bases import name_at_mirror
 from pipelines.images.stages import Stage
 from pipelines.runner.options import RunOptions
 from pipelines.runner.reuse.caches import Caches
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 from pipelines.support.caching import read_cached, write_cached
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop

@@ -10,7 +10,7 @@ from pipelines.matrix.plan import Plan, Run, describe, with_needs
 from pipelines.results.result import Result
 from pipelines.runner.plan_images import PlanImages
 from pipelines.runner.runner import Runner
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 from pipelines.support.text import count
 
 

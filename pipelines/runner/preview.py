@@ -8,8 +8,8 @@ from pipelines.matrix.plan import Run, describe
 from pipelines.project.project import Project
 from pipelines.project.source_files import list_files
 from pipelines.runner.options import RunOptions
-from pipelines.runner.resolver import Resolver
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.stop import Stop
 
 

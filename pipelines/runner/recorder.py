@@ -12,7 +12,7 @@ from pipelines.results.plans import StoredPlan
 from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles, write_result
 from pipelines.results.verdict import is_excused
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 from pipelines.support import actions
 
 _HOW = {"failed": "failed", "error": "met an error", "skipped": "was skipped"}

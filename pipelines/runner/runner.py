@@ -23,7 +23,6 @@ from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles, prepare_output, read_result
 from pipelines.results.verdict import Verdict, judge
 from pipelines.runner.advice import with_advice
-from pipelines.runner.compiles import write_editor_copy
 from pipelines.runner.execute import Executor
 from pipelines.runner.jobs import job_class
 from pipelines.runner.jobs.base import Job, RunInputs
@@ -31,17 +30,18 @@ from pipelines.runner.options import HAND_OVER, RunOptions
 from pipelines.runner.plan_images import PlanImages
 from pipelines.runner.priority import by_priority
 from pipelines.runner.recorder import Recorder
-from pipelines.runner.resolve import require_abilities, with_only_tests
-from pipelines.runner.resolver import Resolver
 from pipelines.runner.reuse.caches import Caches
 from pipelines.runner.reuse.compile_cache import load_compile_cache, save_compile_cache
-from pipelines.runner.reuse.keys import Keys, Outputs
+from pipelines.runner.reuse.keys import RunKeys, RunOutputs
 from pipelines.runner.reuse.reads import ReuseRule
 from pipelines.runner.reuse.result_cache import CacheEntry
-from pipelines.runner.reuse.shipping import TreeTransfer
+from pipelines.runner.reuse.transfer import TreeTransfer
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.scheduler import INTERRUPTED, Budget, Lock, Scheduler, Task
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.sites.cell.compiles import write_editor_copy
+from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.resolve import require_abilities, with_only_tests
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support import secrets
 from pipelines.support.locks import try_lock, turn_on_machine
 from pipelines.support.progress import Progress
@@ -67,7 +67,7 @@ class Runner:
             project, options, self.engine, self.stop, lambda: self._stat_cached.listing.states
         )
         self._specs: dict[Run, RunSpec] = {}
-        self._outputs: dict[object, Outputs] = {}
+        self._outputs: dict[object, RunOutputs] = {}
         self._executor = Executor(self.engine, project.config.triage, self.stop)
         self._exits = contextlib.ExitStack()
         self._said_waiting = False
@@ -191,7 +191,7 @@ class Runner:
         """Restore all or nothing: once the engine is needed, it is asked for every image's id."""
         if self._options.refresh:
             return
-        found: dict[Run, tuple[Keys, CacheEntry, str | None]] = {}
+        found: dict[Run, tuple[RunKeys, CacheEntry, str | None]] = {}
         for run in runs:
             if not (image := self.images.last_seen(self.spec(run))):
                 return
@@ -209,11 +209,11 @@ class Runner:
                         result = self._with_moves(run, result)
                         self._send_tree(run, keys, recorder.add(run, self.spec(run), result))
 
-    def _keys(self, run: Run, sources: Sources, image: str | None) -> Keys:
+    def _keys(self, run: Run, sources: Sources, image: str | None) -> RunKeys:
         project = self._project
         file = os.path.relpath(project.file, project.root)
         rule = ReuseRule(run.job.path_filter, project.source_prefix, file)
-        return Keys(self.spec(run), sources.listing, rule, image, self._outputs)
+        return RunKeys(self.spec(run), sources.listing, rule, image, self._outputs)
 
     def _schedule(self, runs: Sequence[Run], recorder: Recorder) -> None:
         graph = {
@@ -273,7 +273,7 @@ class Runner:
         moves = self._resolver.remotes.moves(history.last_green(run.id), now)
         return replace(result, notes=(*result.notes, *moves))
 
-    def _restored(self, run: Run, keys: Keys) -> CacheEntry | None:
+    def _restored(self, run: Run, keys: RunKeys) -> CacheEntry | None:
         entry = self._caches.find(self.spec(run), keys)
         return self._caches.restore(keys, entry, self._files(run)) if entry else None
 
@@ -320,7 +320,7 @@ class Runner:
             stop=self.stop,
         )
 
-    def _send_tree(self, run: Run, keys: Keys, result: Result) -> None:
+    def _send_tree(self, run: Run, keys: RunKeys, result: Result) -> None:
         options = self._options
         jobs = self._project.matrix.variants
         if not (run.cell and run.is_build and result.status == "passed"):
@@ -351,7 +351,7 @@ class Runner:
             raise error(f"rebuilding the tree failed: {again.reason}", again.fix or "")
         # It may have made other bytes. The job, and any after it, work in these.
         self._outputs[build.id] = entry.outputs
-        of_job.keys.givens = replace(of_job.keys.givens, tree=entry.outputs.tree)
+        of_job.keys.fixed_inputs = replace(of_job.keys.fixed_inputs, tree=entry.outputs.tree)
         self._send_tree(build, inputs.keys, again)
 
     def _skip_the_rest(self, runs: Sequence[Run], recorder: Recorder) -> None:

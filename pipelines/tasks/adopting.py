@@ -23,7 +23,7 @@ from pipelines.report.terminal import render_text
 from pipelines.results.report import Report
 from pipelines.runner.options import RunOptions
 from pipelines.runner.runner import open_runner
-from pipelines.runner.systems import system_of
+from pipelines.runner.spec.systems import system_of
 from pipelines.support.progress import Progress
 from pipelines.tasks import definitions
 from pipelines.tasks.common import commands_of, emit, options_of, say

@@ -10,7 +10,7 @@ from pipelines.project.project import Project
 from pipelines.report.assemble import read_baseline
 from pipelines.report.display import display
 from pipelines.results.coverage import Totals
-from pipelines.results.findings import Known, known_from
+from pipelines.results.findings import KnownFindings, known_from
 from pipelines.results.plans import StoredPlan, revive
 from pipelines.results.report import Report
 from pipelines.runner.options import RunOptions
@@ -23,7 +23,7 @@ _STEPS_BACK = (0, 1, 3, 7)  # a change may mend a base that does not build
 
 def measure_base(
     project: Project, stored: StoredPlan, report: Report, options: RunOptions
-) -> tuple[Known, dict[str, Totals] | None]:
+) -> tuple[KnownFindings, dict[str, Totals] | None]:
     """Find the findings and the coverage that a report lacks to be judged."""
     limits = project.config.report
     coverage = report.coverage
@@ -42,7 +42,7 @@ def measure_base(
     if not any(each.image for each in report.results):
         options = dataclasses.replace(options, engine="host")
     options = dataclasses.replace(options, pins=stored.dependencies)
-    known: Known = {}
+    known: KnownFindings = {}
     commits = (project.repository.commit(f"{stored.base}~{steps}") for steps in _STEPS_BACK)
     before: dict[str, Totals] | None = {}
     for commit in filter(None, commits):

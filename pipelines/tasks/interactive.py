@@ -12,8 +12,8 @@ from pipelines.matrix.plan import Plan, Run, make_plan
 from pipelines.report.display import Display, display
 from pipelines.runner.jobs.base import TreeIsGone
 from pipelines.runner.jobs.interactive import InteractiveJob
-from pipelines.runner.resolve import require_abilities
 from pipelines.runner.runner import Runner, open_runner
+from pipelines.runner.spec.resolve import require_abilities
 from pipelines.support.log import RunLog
 from pipelines.tasks.common import options_of, project_of
 from pipelines.tasks.definitions import ShellTask

@@ -144,10 +144,10 @@ def _run(
 
 
 def _show_launches(task: RunFlags, project: Project, options: RunOptions, plan: Plan) -> int:
-    from pipelines.runner.jobs.launch import Launch  # few commands need the clusters' code
+    from pipelines.runner.spec.launch import LaunchSpec  # few commands need the clusters' code
 
     with display(sys.stderr) as shown, open_runner(project, options, shown) as runner:
-        launches = [s.describe() for s in map(runner.spec, plan.runs) if isinstance(s, Launch)]
+        launches = [s.describe() for s in map(runner.spec, plan.runs) if isinstance(s, LaunchSpec)]
     if not launches:
         raise InputError("--dry-run shows launches, and this job has no nodes", "Use `plan`.")
     emit(task, lambda: {"launches": launches}, lambda: launches_text(launches))

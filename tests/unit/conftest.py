@@ -6,7 +6,7 @@ from unittest import mock
 import jinja2
 import pytest
 
-from pipelines.runner.cell import delivery
+from pipelines.runner.sites.cell import delivery
 from tests.support import InProcessCheckout, require_program
 
 BIN = Path(delivery.__file__).with_name("bin")

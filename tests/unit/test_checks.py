@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from pipelines.errors import InputError, MachineError, RunFailure
 from pipelines.results.findings import known_from, merge_findings
 from pipelines.results.result import Finding, Result
-from pipelines.runner.branches import untaken_in
 from pipelines.runner.checks.diagnostics import Diagnostics
-from pipelines.runner.instruments.compute_sanitizer import INSTRUMENT as COMPUTE_SANITIZER
-from pipelines.runner.instruments.sanitizers import INSTRUMENT as SANITIZERS
-from pipelines.runner.instruments.valgrind import INSTRUMENT as VALGRIND
-from pipelines.runner.jobs.cases import junit_files, read_junit
+from pipelines.runner.checks.instruments.compute_sanitizer import INSTRUMENT as COMPUTE_SANITIZER
+from pipelines.runner.checks.instruments.sanitizers import INSTRUMENT as SANITIZERS
+from pipelines.runner.checks.instruments.valgrind import INSTRUMENT as VALGRIND
+from pipelines.runner.checks.tests.cases import junit_files, read_junit
+from pipelines.runner.checks.untested.branches import untaken_in
 from pipelines.runner.jobs.consumer import named_by
 from pipelines.triage.missing import missing_in
 from tests.support import matrix_of

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from pipelines.config.model import Metric
 from pipelines.errors import InputError, RunFailure
-from pipelines.results.result import Figure
-from pipelines.runner.metrics.reading import Output
-from pipelines.runner.metrics.statistics import LOOKS, chance_of, decide
+from pipelines.results.result import Measurement
+from pipelines.runner.checks.metrics.reading import Output
+from pipelines.runner.checks.metrics.statistics import LOOKS, chance_of, decide
 from tests.support import matrix_of
 
 RATE = Metric(match=r"rate *: (\S+)", better="higher")
@@ -60,7 +60,7 @@ def test_a_size_is_found_before_a_benchmarks_options():
 
 
 def test_the_change_is_that_of_the_pairs_when_the_machine_drifts():
-    figure = Figure(name="a", metric="a", base=100, value=50, base_values=(50, 100, 100), values=(50, 50, 100))  # fmt: skip
+    figure = Measurement(name="a", metric="a", base=100, value=50, base_values=(50, 100, 100), values=(50, 50, 100))  # fmt: skip
     assert figure.change == "+0.0%"
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from pipelines.runner.cell.protocol import read_opened
+from pipelines.runner.sites.cell.protocol import read_opened
 
 PYTHON = f"{sys.executable} -S -c"
 WAYS = {

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from pipelines.errors import MachineError
-from pipelines.runner.cell import protocol
-from pipelines.runner.cell.delivery import programs
+from pipelines.runner.sites.cell import protocol
+from pipelines.runner.sites.cell.delivery import programs
 from tests.support import require_program
 from tests.unit.conftest import BIN
 
@@ -38,8 +38,8 @@ def request_of(kind, **values):
 
 
 READERS = {
-    "build": (BUILD, protocol.BuildReport.read, request_of(protocol.Build, mode="fresh", bootstrap="")),
-    "job": (JOB, protocol.JobReport.read, request_of(protocol.Job)),
+    "build": (BUILD, protocol.BuildReport.read, request_of(protocol.BuildRequest, mode="fresh", bootstrap="")),
+    "job": (JOB, protocol.JobReport.read, request_of(protocol.JobRequest)),
 }  # fmt: skip
 
 
@@ -53,10 +53,12 @@ def read(kind, folder, parts):
     return reader(request, 0, folder)
 
 
-@pytest.mark.parametrize("kind", protocol.Request.__subclasses__(), ids=lambda kind: kind.script)
+@pytest.mark.parametrize(
+    "kind", protocol.ScriptRequest.__subclasses__(), ids=lambda kind: kind.script
+)
 def test_a_script_declares_the_inputs_of_its_request(kind):
     lines = re.findall(r"^declare (?:-a )?(.*)", programs()[f"{kind.script}.sh"], re.MULTILINE)
-    inner = tuple(protocol.Request.__subclasses__())
+    inner = tuple(protocol.ScriptRequest.__subclasses__())
     own = [field.name for field in msgspec.structs.fields(kind) if field.type not in inner]
     assert sorted(" ".join(lines).split()) == sorted(own)
 

@@ -16,7 +16,7 @@ from pipelines.images.templates import Templates
 from pipelines.matrix.architectures import ARCHITECTURES
 from pipelines.project.dockerfile import base_images, buildkit_syntax, copied_patterns
 from pipelines.project.project import open_project
-from pipelines.runner.instruments import instruments_of
+from pipelines.runner.checks.instruments import instruments_of
 from pipelines.support.stop import Stop
 from tests.support import ROOT
 

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 from pipelines.matrix.paths import PathFilter
 from pipelines.project.listing import Listing
-from pipelines.runner.cell.protocol import Made, Tree, read_opened
-from pipelines.runner.jobs.tests import used_a_program
+from pipelines.runner.checks.tests.counts import used_a_program
 from pipelines.runner.options import RunOptions
-from pipelines.runner.reuse.direct_mode import Attempt, DirectMode
+from pipelines.runner.reuse.direct_mode import DirectMode, DirectModeUse
 from pipelines.runner.reuse.downloads import unpinned_download
 from pipelines.runner.reuse.reads import Reads, ReuseRule, sizes_for_build, source_names
 from pipelines.runner.reuse.stores import FolderStore
 from pipelines.runner.reuse.trees import digest_of_outputs
+from pipelines.runner.sites.cell.protocol import TreeChanges, TreeEntry, read_opened
 from tests.support import ROOT
 
 RULE = ReuseRule(PathFilter(ignore=("lib/ci/**",)), "lib", "lib/matrix.yaml")
@@ -102,18 +102,18 @@ def test_sizes_count_for_a_build_that_asks_for_one(script, sizes):
 
 
 def tree(made, removed=()):
-    files = {path: Made(stat.S_IFREG | 0o644, "a" * 64) for path in made}
-    return Tree(made=files | (made if isinstance(made, dict) else {}), removed=list(removed), built=[])  # fmt: skip
+    files = {path: TreeEntry(stat.S_IFREG | 0o644, "a" * 64) for path in made}
+    return TreeChanges(made=files | (made if isinstance(made, dict) else {}), removed=list(removed), built=[])  # fmt: skip
 
 
 @pytest.mark.parametrize(
     ("other", "counts"),
     [
         (tree(["bin/app"]), True),
-        (tree({"install/lib.so": Made(stat.S_IFLNK, "target")}), True),
-        (tree({"build/empty": Made(stat.S_IFDIR, "")}), True),
-        (tree({"src/a.c": Made(stat.S_IFREG | 0o644, "b" * 64)}), True),
-        (tree({"src/a.c": Made(stat.S_IFREG | 0o755, "a" * 64)}), True),
+        (tree({"install/lib.so": TreeEntry(stat.S_IFLNK, "target")}), True),
+        (tree({"build/empty": TreeEntry(stat.S_IFDIR, "")}), True),
+        (tree({"src/a.c": TreeEntry(stat.S_IFREG | 0o644, "b" * 64)}), True),
+        (tree({"src/a.c": TreeEntry(stat.S_IFREG | 0o755, "a" * 64)}), True),
         (tree([], removed=["src/a.c"]), True),
         (tree(["src/a.c", "build/.ninja_log", "src/.git/index"]), False),
     ],
@@ -135,16 +135,16 @@ def test_all_that_a_build_leaves_is_in_its_jobs_keys(other, counts):
     ],
 )
 def test_ccaches_direct_mode_holds_while_a_build_generates_the_same_names(made, passed, is_stale, keeps_token):  # fmt: skip
-    attempt = Attempt.after(DirectMode("token", frozenset(["build/a.h", "install/a.h"])))
+    attempt = DirectModeUse.after(DirectMode("token", frozenset(["build/a.h", "install/a.h"])))
     assert attempt.may_be_stale(tree(made), passed=passed) is is_stale
-    following = Attempt.after(attempt.outcome(tree(made), passed=passed))
+    following = DirectModeUse.after(attempt.outcome(tree(made), passed=passed))
     assert (following.token == "token") is keeps_token
 
 
 def test_a_build_whose_names_always_differ_is_not_always_done_twice():
     last, twice = None, []
     for name in "abcddd":
-        attempt = Attempt.after(last)
+        attempt = DirectModeUse.after(last)
         twice.append(attempt.may_be_stale(tree([f"{name}.h"]), passed=True))
         last = attempt.outcome(tree([f"{name}.h"]), passed=True)
     assert (twice, last.token) == ([False, True, False, False, False, False], attempt.token)
@@ -223,7 +223,7 @@ def test_every_file_of_the_toolkit_is_in_the_key(tmp_path):
     shutil.copytree(ROOT / "pipelines", tmp_path / "pipelines", ignore=shutil.ignore_patterns("__pycache__"))  # fmt: skip
     code = """
 from pipelines.runner.reuse.keys import toolkit_digest as digest
-for name in ("support/log.py", "triage/rules.yaml", "runner/cell/bin/observe.c", "git.py"):
+for name in ("support/log.py", "triage/rules.yaml", "runner/sites/cell/bin/observe.c", "git.py"):
     print(digest.__wrapped__())
     with open(f"pipelines/{name}", "a") as file: file.write(" ")
 """

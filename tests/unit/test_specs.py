@@ -10,9 +10,9 @@ from pipelines.matrix.paths import PathFilter
 from pipelines.project.listing import Listing
 from pipelines.project.project import open_project
 from pipelines.runner.preview import specs_in
-from pipelines.runner.resolve import require_abilities
-from pipelines.runner.reuse.keys import Keys
+from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.reads import Reads, ReuseRule
+from pipelines.runner.spec.resolve import require_abilities
 
 
 def specs(checkout, text):
@@ -25,13 +25,13 @@ def test_every_setting_is_in_the_key_but_those_that_only_say_where_and_whether(c
     (build,) = specs(checkout, "")
 
     def keys(spec):
-        return Keys(spec, Listing({}), ReuseRule(PathFilter(), ".", "matrix.yaml"), "image", {})
+        return RunKeys(spec, Listing({}), ReuseRule(PathFilter(), ".", "matrix.yaml"), "image", {})
 
     for field in msgspec.structs.fields(Settings):
         other = msgspec.structs.replace(build.cell.settings, **{field.name: "other"})
         new = keys(msgspec.structs.replace(build, cell=msgspec.structs.replace(build.cell, settings=other)))  # fmt: skip
         assert new.key(Reads()) != keys(build).key(Reads()), field.name
-        why = new.givens.change_since(keys(build).givens)
+        why = new.fixed_inputs.change_since(keys(build).fixed_inputs)
         assert why == f"{field.encode_name} changed in matrix.yaml"
     (elsewhere,) = specs(checkout, "settings: {allow-failure: true, runs-on: big}")
     assert keys(elsewhere).key(Reads()) == keys(build).key(Reads())

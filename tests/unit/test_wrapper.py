@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from pipelines.project.project import open_project
-from pipelines.runner.cell.delivery import new_delivery, programs
-from pipelines.runner.cell.protocol import read_calls
-from pipelines.runner.cell.wrappers import CompileCache, Wrappers
 from pipelines.runner.options import RunOptions
-from pipelines.runner.resolver import Resolver
+from pipelines.runner.sites.cell.delivery import new_delivery, programs
+from pipelines.runner.sites.cell.protocol import read_calls
+from pipelines.runner.sites.cell.wrappers import CompileCache, Wrappers
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.archives import unpack
 from pipelines.support.stop import Stop
 from tests.support import require_program

@@ -1,1 +1,1 @@
-"""Checks that give findings. Each is what it adds to a run, and a reader of what it reports."""
+"""The checks on a run. Each takes what a command left, and gives findings or raises."""

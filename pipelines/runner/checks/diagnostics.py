@@ -8,7 +8,7 @@ import msgspec
 
 from pipelines.errors import RunFailure
 from pipelines.results.result import Finding
-from pipelines.runner.checks.places import Places
+from pipelines.runner.checks.places import SourceLocator
 from pipelines.support.text import printable
 
 COMPILER = "compiler"
@@ -62,7 +62,7 @@ class Diagnostics:
             raise RunFailure(f"there are more than {_MOST:,} warnings", fix, category="test")
         return list(self._seen.values())
 
-    def warnings(self, places: Places, folders: Collection[str]) -> Iterator[Finding | str]:
+    def warnings(self, places: SourceLocator, folders: Collection[str]) -> Iterator[Finding | str]:
         """Yield the compiler's, or for one in no source its path. It was called in `folders`."""
         for each in (each for each in self.messages() if each.is_compilers):
             # Each compiler names a warning alike, made an error or not.
@@ -84,7 +84,7 @@ def _message_in(text: str) -> Message | None:
     return found and Message(found["path"], int(found["line"]), found["rule"], found["text"][:300])
 
 
-def _sources_of(message: Message, places: Places, folders: Collection[str]) -> list[str]:
+def _sources_of(message: Message, places: SourceLocator, folders: Collection[str]) -> list[str]:
     """Find the file. Of several that a relative path may mean, take those that have the line."""
     if len(places.namesakes(message.path)) < 2 or message.path.startswith("/"):
         return [message.path] if places.source(message.path) else []

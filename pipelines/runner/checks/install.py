@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pipelines.results.result import Finding
-from pipelines.runner.cell.batch import Batches
-from pipelines.runner.checks.libraries import is_elf, is_shared_library
-from pipelines.runner.checks.places import Places
-from pipelines.runner.spec import CellSpec
+from pipelines.runner.checks.abi.libraries import is_elf, is_shared_library
+from pipelines.runner.checks.places import SourceLocator
+from pipelines.runner.sites.cell.batch import BatchRunner
+from pipelines.runner.spec.model import CellSpec
 from pipelines.support.files import walk
 
 _IN_SCRATCH = 'cd "$(mktemp -d)" && echo "int main(void) { return 0; }" >empty.cpp && '
@@ -55,7 +55,9 @@ _NEEDS_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
 class InstallCheck:
     """One check of one install. `run` fills in its attributes."""
 
-    def __init__(self, copy: Path, cell: CellSpec, places: Places, batches: Batches) -> None:
+    def __init__(
+        self, copy: Path, cell: CellSpec, places: SourceLocator, batches: BatchRunner
+    ) -> None:
         """`copy` is on this machine, and has what the workspace's install folder has."""
         self._copy = copy
         self._places = places

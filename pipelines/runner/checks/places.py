@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pipelines.project.listing import LINK
 from pipelines.project.snapshot import Snapshot
 from pipelines.results.result import Finding
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 
 _LONGEST_TEXT = 300
 
 
-class Places:
+class SourceLocator:
     """The source files of one run, by every name that its tools may have for them."""
 
     def __init__(self, spec: RunSpec, snapshot: Snapshot) -> None:

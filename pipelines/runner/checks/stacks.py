@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable, Iterator
 
 from pipelines.results.result import Frame, Stack
-from pipelines.runner.checks.places import Places
+from pipelines.runner.checks.places import SourceLocator
 from pipelines.support.text import comma_separated
 
 _MOST_FRAMES = 30
@@ -20,7 +20,7 @@ def has_processes(printed: str) -> bool:
     return bool(_PROCESS.search(printed))
 
 
-def read_stacks(printed: str, root: str, places: Places) -> list[Stack]:
+def read_stacks(printed: str, root: str, places: SourceLocator) -> list[Stack]:
     """Read what stacks.sh has printed. Processes that have the same stack share one."""
     same: dict[tuple[str, str | None, tuple[Frame, ...]], set[int]] = {}
     for rank, path, text in _PROCESS.findall(printed):
@@ -33,7 +33,9 @@ def read_stacks(printed: str, root: str, places: Places) -> list[Stack]:
     ]
 
 
-def _telling_threads(text: str, places: Places) -> Iterable[tuple[str | None, tuple[Frame, ...]]]:
+def _telling_threads(
+    text: str, places: SourceLocator
+) -> Iterable[tuple[str | None, tuple[Frame, ...]]]:
     """Choose the thread that crashed, or else those in the project's code, or else the first."""
     threads = [
         (signal.Signals(int(number)).name if number else None, tuple(_frames(lines, places)))
@@ -44,7 +46,7 @@ def _telling_threads(text: str, places: Places) -> Iterable[tuple[str | None, tu
     return crashed or own or threads[:1]
 
 
-def _frames(lines: str, places: Places) -> Iterator[Frame]:
+def _frames(lines: str, places: SourceLocator) -> Iterator[Frame]:
     """Yield a thread's frames, from below any handler of a signal, each of a recursion once."""
     found = dict.fromkeys(_FRAME.findall(lines.rpartition("<signal handler called>")[2]))
     for function, path, line in list(found)[:_MOST_FRAMES]:

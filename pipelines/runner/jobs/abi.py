@@ -14,14 +14,14 @@ from pipelines.matrix.plan import Run
 from pipelines.project.snapshot import Snapshot
 from pipelines.project.tags import Tags, series_of
 from pipelines.results.findings import distinct
-from pipelines.runner.cell.batch import Batches
-from pipelines.runner.cell.protocol import Batch, Watch
-from pipelines.runner.checks.libraries import SUPPRESSIONS, compare_installs
-from pipelines.runner.jobs.aside import build_aside
+from pipelines.runner.checks.abi.libraries import SUPPRESSIONS, compare_installs
 from pipelines.runner.jobs.base import Job
-from pipelines.runner.resolver import Resolver
+from pipelines.runner.repeats.commits import build_aside
 from pipelines.runner.reuse.reads import Reads
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.sites.cell.batch import BatchRunner
+from pipelines.runner.sites.cell.protocol import BatchRequest, WatchRequest
+from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.actions import is_on_github
 from pipelines.support.archives import new_archive
 from pipelines.support.files import remove
@@ -149,14 +149,14 @@ class AbiJob(Job):
             for name, text in SUPPRESSIONS.items():
                 files.add_text(name, text)
             workspace.put(files.finish())
-            request = Batch(
-                watch=Watch(helpers=""),
+            request = BatchRequest(
+                watch=WatchRequest(helpers=""),
                 watches=False,
                 cores=str(self.inputs.cores),
                 as_user=(),
                 environment=Variables(),
             )
-            batches = Batches(workspace, request, self.log.output, stop)
+            batches = BatchRunner(workspace, request, self.log.output, stop)
             comparisons = list(compare_installs(old, new, batches, self.places))
         if not comparisons:
             raise RunFailure(f"{release} installs no shared library to compare", category="test")

@@ -11,12 +11,12 @@ from pipelines.analysers import ANALYSERS
 from pipelines.errors import RunFailure
 from pipelines.matrix.plan import Run
 from pipelines.results.storage import encode
-from pipelines.runner.cell.protocol import BIN
 from pipelines.runner.checks.diagnostics import Diagnostics, Message
-from pipelines.runner.compiles import SOURCE_ENDINGS, CompileCommand, read_commands
 from pipelines.runner.jobs.command import CommandJob
-from pipelines.runner.resolver import Resolver
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.sites.cell.compiles import SOURCE_ENDINGS, CompileCommand, read_commands
+from pipelines.runner.sites.cell.protocol import BIN
+from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.shell import assignments
 from pipelines.support.stop import Stop
 

@@ -13,20 +13,20 @@ from pipelines.errors import MachineError, RunFailure
 from pipelines.matrix.plan import Run, RunId
 from pipelines.project.commits import sources_at
 from pipelines.project.snapshot import Snapshot
-from pipelines.results.coverage import Lines
-from pipelines.results.result import CompileCounts, Figure, Finding, Result, Stack, TestCounts
+from pipelines.results.coverage import LineHits
+from pipelines.results.result import CompileCounts, Finding, Measurement, Result, Stack, TestCounts
 from pipelines.results.storage import RunFiles
 from pipelines.runner.checks.diagnostics import COMPILER
-from pipelines.runner.checks.places import Places
-from pipelines.runner.instruments import instruments_of
-from pipelines.runner.instruments.base import Scene, Trace
-from pipelines.runner.jobs.cases import ReadCase
-from pipelines.runner.resolver import Resolver
+from pipelines.runner.checks.instruments import instruments_of
+from pipelines.runner.checks.instruments.base import SiteLayout, Trace
+from pipelines.runner.checks.places import SourceLocator
+from pipelines.runner.checks.tests.cases import ReadCase
 from pipelines.runner.reuse.history import RunHistory
-from pipelines.runner.reuse.keys import Keys
+from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.reads import Reads, all_of
 from pipelines.runner.reuse.trees import KeptTree
-from pipelines.runner.spec import CellSpec, RunSpec
+from pipelines.runner.spec.model import CellSpec, RunSpec
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.log import RunLog
 from pipelines.support.stop import Stop
 from pipelines.support.text import count, encodable
@@ -50,7 +50,7 @@ class FoundFault(RunFailure):
 class RunInputs(msgspec.Struct, frozen=True, kw_only=True):
     """What a run is given beside its spec: what is in its key by hash, and what cannot matter."""
 
-    keys: Keys
+    keys: RunKeys
     image: str | None
     image_of_gdb: Callable[[], str | None]
     """Makes it on first use."""
@@ -99,9 +99,9 @@ class Job(ABC):
         self.findings: list[Finding] = []
         self.left_out: dict[str, set[str]] = {}
         """For each reason, the inputs that were not judged."""
-        self.figures: list[Figure] = []
+        self.figures: list[Measurement] = []
         self.stacks: list[Stack] = []
-        self.coverage: list[Lines] = []
+        self.coverage: list[LineHits] = []
         self.breaks_abi = False
         self.steps: dict[str, float] = {}
         """When each began."""
@@ -148,8 +148,8 @@ class Job(ABC):
         return tuple(sorted({str(own), *watching} if own else set(watching)))
 
     @cached_property
-    def places(self) -> Places:
-        return Places(self.spec, self.inputs.snapshot)
+    def places(self) -> SourceLocator:
+        return SourceLocator(self.spec, self.inputs.snapshot)
 
     def sources_at(self, commit: str) -> AbstractContextManager[Snapshot]:
         with_git = self.inputs.snapshot.has_history
@@ -159,7 +159,7 @@ class Job(ABC):
         if names:
             self.left_out.setdefault(reason, set()).update(map(encodable, names))
 
-    def conclude(self, scene: Scene, trace: Trace) -> None:
+    def conclude(self, scene: SiteLayout, trace: Trace) -> None:
         """Take what the instruments make of a command that has passed."""
         for instrument in self.instruments:
             conclusion = instrument.conclude(scene, trace)
@@ -168,7 +168,7 @@ class Job(ABC):
             if conclusion.lines is not None:
                 self.coverage.append(self._of_own_files(conclusion.lines))
 
-    def _of_own_files(self, lines: Lines) -> Lines:
+    def _of_own_files(self, lines: LineHits) -> LineHits:
         names = lines.keys() & self.inputs.snapshot.names
         if not names:
             raise RunFailure("gcovr found no line of the project's sources", category="test")

@@ -11,22 +11,17 @@ from msgspec.structs import replace
 from pipelines.engines.base import Workspace
 from pipelines.project.listing import Listing
 from pipelines.results.storage import encode
-from pipelines.runner.cell.batch import Batches
-from pipelines.runner.cell.delivery import new_delivery
-from pipelines.runner.cell.protocol import Build, BuildReport, Phase
-from pipelines.runner.cell.wrappers import Wrappers
-from pipelines.runner.claims.binaries import (
+from pipelines.runner.checks.claims.binaries import (
     parse_binaries,
     require_gpu_code,
     require_honest_build,
     require_honest_objects,
 )
-from pipelines.runner.claims.facts import Facts, false_claim, gather_facts, require_claims
-from pipelines.runner.compiles import CompileCommand, compile_commands
+from pipelines.runner.checks.claims.facts import Facts, false_claim, gather_facts, require_claims
+from pipelines.runner.checks.tests.counts import runnable
 from pipelines.runner.jobs.base import TreeIsGone
 from pipelines.runner.jobs.in_cell import CellJob
-from pipelines.runner.jobs.tests import runnable
-from pipelines.runner.reuse.direct_mode import Attempt, DirectMode
+from pipelines.runner.reuse.direct_mode import DirectMode, DirectModeUse
 from pipelines.runner.reuse.downloads import unpinned_download
 from pipelines.runner.reuse.reads import (
     Reads,
@@ -35,7 +30,12 @@ from pipelines.runner.reuse.reads import (
     source_names,
     without_code,
 )
-from pipelines.runner.reuse.trees import TreeRecord, Update, choose_update, digest_of_outputs
+from pipelines.runner.reuse.trees import TreeRecord, TreeUpdate, choose_update, digest_of_outputs
+from pipelines.runner.sites.cell.batch import BatchRunner
+from pipelines.runner.sites.cell.compiles import CompileCommand, compile_commands
+from pipelines.runner.sites.cell.delivery import new_delivery
+from pipelines.runner.sites.cell.protocol import BuildReport, BuildRequest, Phase
+from pipelines.runner.sites.cell.wrappers import Wrappers
 from pipelines.support.files import write_whole
 from pipelines.support.stop import Stop
 from pipelines.support.text import comma_separated, count, digest
@@ -62,16 +62,18 @@ class BuildJob(CellJob):
             sources = self.inputs.history.find(record.sources) if record else None
             update = choose_update(record, sources, self.inputs.keys, quick=self.inputs.quick)
             if self.inputs.force:
-                update = Update("fresh", "nothing that was kept is trusted")
+                update = TreeUpdate("fresh", "nothing that was kept is trusted")
             facts = self._facts(workspace, record, stop)
             build = partial(self._build, workspace, facts, stop)
             direct_mode = self._last_direct_mode(record, sources)
             try:
                 return build(update, direct_mode, record if update.mode != "fresh" else None)
             except TreeIsGone:
-                update = Update("fresh", "the tree is not as it was left")
+                update = TreeUpdate("fresh", "the tree is not as it was left")
             except _MayBeStale:
-                update = Update("fresh", "it generated other files, which ccache cannot have seen")
+                update = TreeUpdate(
+                    "fresh", "it generated other files, which ccache cannot have seen"
+                )
                 self.findings.clear()
             return build(update, direct_mode and DirectMode(None, direct_mode.names), None)
 
@@ -85,7 +87,7 @@ class BuildJob(CellJob):
         keys = self.inputs.keys
         if not (record and record.direct_mode and sources):
             return None
-        if (record.givens, sources.shape) != (keys.givens, keys.sources.shape):
+        if (record.fixed_inputs, sources.shape) != (keys.fixed_inputs, keys.sources.shape):
             return None
         rules = without_code(record.read_by_configure | record.read_by_build)
         if record.direct_mode.has_order and keys.rule.first_change(sources, keys.sources, rules):
@@ -93,7 +95,7 @@ class BuildJob(CellJob):
         return record.direct_mode
 
     def _facts(self, workspace: Workspace, record: TreeRecord | None, stop: Stop) -> Facts:
-        if record and record.givens == self.inputs.keys.givens:
+        if record and record.fixed_inputs == self.inputs.keys.fixed_inputs:
             facts = record.facts
         else:
             facts = gather_facts(workspace, self.spec, self.log.output, stop)
@@ -106,13 +108,13 @@ class BuildJob(CellJob):
         workspace: Workspace,
         facts: Facts,
         stop: Stop,
-        update: Update,
+        update: TreeUpdate,
         direct_mode: DirectMode | None,
         last: TreeRecord | None,
     ) -> None:
         """Build once, on the tree of the record `last`, or else from nothing."""
         self.log.note(f"# {update.mode} build: {update.why}")
-        attempt = Attempt.after(direct_mode)
+        attempt = DirectModeUse.after(direct_mode)
         token = attempt.token
         if self.inputs.quick:  # make would miss a new header too, so cells need no token each
             token = digest(self.inputs.image, self.inputs.keys.sources.shape)
@@ -138,9 +140,11 @@ class BuildJob(CellJob):
         self.tree = record.outputs
         self.inputs.tree.write(replace(record, passed=True))
 
-    def _request(self, wrappers: Wrappers, update: Update, last: TreeRecord | None) -> Build:
+    def _request(
+        self, wrappers: Wrappers, update: TreeUpdate, last: TreeRecord | None
+    ) -> BuildRequest:
         cell = self.cell
-        return Build(
+        return BuildRequest(
             session=self.session(wrappers, self.spec.job.artifacts),
             roots=cell.source_roots,
             mode=update.mode,
@@ -160,10 +164,10 @@ class BuildJob(CellJob):
 
     def _record(
         self,
-        request: Build,
+        request: BuildRequest,
         report: BuildReport,
         facts: Facts,
-        attempt: Attempt,
+        attempt: DirectModeUse,
         last: TreeRecord | None,
     ) -> TreeRecord:
         """Say what is in the tree now, and note what keeps the run's result out of the cache."""
@@ -192,7 +196,7 @@ class BuildJob(CellJob):
             token=request.token,
             passed=False,
             outputs=digest(outputs, self.files.compile_commands.read_text()),
-            givens=keys.givens,
+            fixed_inputs=keys.fixed_inputs,
             sources=self.inputs.history.keep(keys.sources),
             facts=facts,
             obstacle=obstacle,
@@ -245,7 +249,9 @@ class BuildJob(CellJob):
             self.log.activity.step = steps[-1].decode()
             self.steps |= dict.fromkeys(map(bytes.decode, steps), time.time())
 
-    def _judge(self, facts: Facts, report: BuildReport, batches: Batches, update: Update) -> None:
+    def _judge(
+        self, facts: Facts, report: BuildReport, batches: BatchRunner, update: TreeUpdate
+    ) -> None:
         for log in report.logs.iterdir():
             log.replace(self.files.folder / log.name)
         report.generated.rename(self.files.generated)

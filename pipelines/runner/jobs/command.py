@@ -18,16 +18,12 @@ from pipelines.errors import CannotHonour, RunFailure
 from pipelines.project.listing import Listing
 from pipelines.results.cobertura import read_cobertura
 from pipelines.results.storage import RunFiles
-from pipelines.runner.cell import protocol
-from pipelines.runner.cell.delivery import Delivery, new_delivery
-from pipelines.runner.cell.protocol import BIN, OURS, JobReport
-from pipelines.runner.cell.user import as_user
-from pipelines.runner.claims.binaries import parse_binaries, require_honest_objects
-from pipelines.runner.claims.facts import Facts, gather_facts, require_claims
-from pipelines.runner.instruments.base import Trace
-from pipelines.runner.jobs.aside import Base, built_base
-from pipelines.runner.jobs.base import TreeIsGone
-from pipelines.runner.jobs.cases import (
+from pipelines.runner.checks.claims.binaries import parse_binaries, require_honest_objects
+from pipelines.runner.checks.claims.facts import Facts, gather_facts, require_claims
+from pipelines.runner.checks.instruments.base import Trace
+from pipelines.runner.checks.metrics.judging import Measure, judge_metrics
+from pipelines.runner.checks.metrics.reading import Output, print_json_files
+from pipelines.runner.checks.tests.cases import (
     MESONS_JUNIT,
     idle_tests,
     junit_files,
@@ -35,14 +31,7 @@ from pipelines.runner.jobs.cases import (
     read_junit,
     read_trs,
 )
-from pipelines.runner.jobs.debugging import (
-    Debugger,
-    instruments_of_repeat,
-    patience_for_repeat,
-    site_of,
-)
-from pipelines.runner.jobs.in_cell import CellJob
-from pipelines.runner.jobs.tests import (
+from pipelines.runner.checks.tests.counts import (
     TestCounter,
     counts_of,
     objection_to,
@@ -51,10 +40,21 @@ from pipelines.runner.jobs.tests import (
     require_tests,
     used_a_program,
 )
-from pipelines.runner.metrics.judging import Measure, judge_metrics
-from pipelines.runner.metrics.reading import Output, print_json_files
+from pipelines.runner.jobs.base import TreeIsGone
+from pipelines.runner.jobs.in_cell import CellJob
+from pipelines.runner.repeats.commits import Base, built_base
+from pipelines.runner.repeats.stacks import (
+    Debugger,
+    instruments_of_repeat,
+    patience_for_repeat,
+    site_of,
+)
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.reuse.trees import TreeRecord
+from pipelines.runner.sites.cell import protocol
+from pipelines.runner.sites.cell.delivery import Delivery, new_delivery
+from pipelines.runner.sites.cell.protocol import BIN, OURS, JobReport
+from pipelines.runner.sites.cell.user import as_user
 from pipelines.support.log import Expectations, RunLog
 from pipelines.support.processes import STRICT_BASH, describe_exit
 from pipelines.support.stop import Stop
@@ -227,9 +227,10 @@ class CommandJob(CellJob):
         folders = self.cell.folders
         kept = folders.root if self._works_in_place else folders.kept
         artifacts = (*job.artifacts, *filter(None, [job.coverage_file]))
-        request = protocol.Job(
+        request = protocol.JobRequest(
             session=self.session(wrappers, artifacts),
             roots=self.cell.source_roots,
+            is_first=True,
             kept=kept if self.uses_tree else "",
             token=record.token if record else "",
             folder=self.folder,
@@ -276,7 +277,7 @@ class CommandJob(CellJob):
         if not (self.inputs.build and self.uses_tree):
             return None
         record = self.inputs.tree.read()
-        if not (record and record.passed and record.outputs == self.inputs.keys.givens.tree):
+        if not (record and record.passed and record.outputs == self.inputs.keys.fixed_inputs.tree):
             raise TreeIsGone
         return record
 

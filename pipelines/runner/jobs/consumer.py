@@ -9,12 +9,12 @@ import msgspec
 
 from pipelines.images.environment import with_prefix
 from pipelines.matrix.plan import Run
-from pipelines.runner.cell.delivery import Delivery
 from pipelines.runner.checks.install import InstallCheck
 from pipelines.runner.jobs.command import CommandJob
-from pipelines.runner.resolver import Resolver
 from pipelines.runner.reuse.reads import Reads
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.sites.cell.delivery import Delivery
+from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
 from pipelines.support.text import count

@@ -14,21 +14,28 @@ from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
 from pipelines.project.listing import REPOSITORY, Listing
 from pipelines.results.result import CompileCounts
-from pipelines.runner import instruments
-from pipelines.runner.branches import untaken_branches
-from pipelines.runner.cell import protocol
-from pipelines.runner.cell.batch import Batches
-from pipelines.runner.cell.delivery import Delivery
-from pipelines.runner.cell.lines import lines_compiled
-from pipelines.runner.cell.protocol import Batch, Opened, Report, Request, Session, Watch
-from pipelines.runner.cell.user import as_user, container_for
-from pipelines.runner.cell.wrappers import CompileCache, Wrappers
+from pipelines.runner.checks import instruments
+from pipelines.runner.checks.claims.facts import Facts
 from pipelines.runner.checks.diagnostics import Diagnostics
-from pipelines.runner.claims.facts import Facts
-from pipelines.runner.compiles import compile_commands
-from pipelines.runner.instruments.base import Scene
+from pipelines.runner.checks.instruments.base import SiteLayout
+from pipelines.runner.checks.untested.branches import untaken_branches
+from pipelines.runner.checks.untested.lines import lines_compiled
 from pipelines.runner.jobs.base import Job, TreeIsGone, no_artifact
 from pipelines.runner.reuse.reads import Reads, source_names
+from pipelines.runner.sites.cell import protocol
+from pipelines.runner.sites.cell.batch import BatchRunner
+from pipelines.runner.sites.cell.compiles import compile_commands
+from pipelines.runner.sites.cell.delivery import Delivery
+from pipelines.runner.sites.cell.protocol import (
+    BatchRequest,
+    CellReport,
+    OpenedFiles,
+    ScriptRequest,
+    SessionRequest,
+    WatchRequest,
+)
+from pipelines.runner.sites.cell.user import as_user, container_for
+from pipelines.runner.sites.cell.wrappers import CompileCache, Wrappers
 from pipelines.support.archives import unpack
 from pipelines.support.files import remove, write_whole
 from pipelines.support.processes import describe_exit
@@ -36,15 +43,15 @@ from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
 from pipelines.support.text import count, digest, size
 
-R = TypeVar("R", bound=Report)
+R = TypeVar("R", bound=CellReport)
 
 
 class CellJob(Job):
     """A job whose work is done by the programs of cell/bin/."""
 
     @property
-    def scene(self) -> Scene:
-        return Scene(self.spec, self.cell, self.cell.folders.root)
+    def scene(self) -> SiteLayout:
+        return SiteLayout(self.spec, self.cell, self.cell.folders.root)
 
     def wrappers(self, facts: Facts, direct_token: str | None = None) -> Wrappers:
         inputs = self.inputs
@@ -68,7 +75,7 @@ class CellJob(Job):
             ccache=None if is_off else ccache,
         )
 
-    def session(self, wrappers: Wrappers, artifacts: Iterable[str]) -> Session:
+    def session(self, wrappers: Wrappers, artifacts: Iterable[str]) -> SessionRequest:
         root = self.cell.folders.root
         own = self.spec.environment
         ours = {
@@ -77,10 +84,10 @@ class CellJob(Job):
             "PIPELINES_TESTS": "\n".join(self.spec.only_tests),
         }
         values = instruments.variables(self.instruments, self.scene, {**ours, **own.values})
-        return Session(
+        return SessionRequest(
             container=container_for(self.spec),
             cache=self.cell.folders.cache,
-            watch=Watch(helpers=wrappers.helpers),
+            watch=WatchRequest(helpers=wrappers.helpers),
             helper_cc=wrappers.helper_cc,
             rebuilds_helpers=self.inputs.force,
             locks=wrappers.locks,
@@ -91,18 +98,18 @@ class CellJob(Job):
             artifacts=tuple(artifacts),
         )
 
-    def batches(self, workspace: Workspace, stop: Stop) -> Batches:
+    def batches(self, workspace: Workspace, stop: Stop) -> BatchRunner:
         """Only for a workspace that has had a session, and so has the job's user."""
-        request = Batch(
-            watch=Watch(helpers=self.wrappers({}).helpers),
+        request = BatchRequest(
+            watch=WatchRequest(helpers=self.wrappers({}).helpers),
             watches=not self.inputs.quick,
             cores=str(self.inputs.cores),
             as_user=as_user(self.spec),
             environment=self.spec.environment,
         )
-        return Batches(workspace, request, self.log.output, stop, self._note_opened)
+        return BatchRunner(workspace, request, self.log.output, stop, self._note_opened)
 
-    def _note_opened(self, opened: Opened) -> None:
+    def _note_opened(self, opened: OpenedFiles) -> None:
         self.reads_afterwards |= Reads(files=self.sources_among(opened))
 
     def add_changes(self, delivery: Delivery, old: Listing, stale: Iterable[str] = ()) -> None:
@@ -121,7 +128,7 @@ class CellJob(Job):
         self,
         workspace: Workspace,
         delivery: Delivery,
-        request: Request,
+        request: ScriptRequest,
         read: Callable[[int, Path], R],
         stop: Stop,
     ) -> Iterator[R]:
@@ -146,7 +153,7 @@ class CellJob(Job):
             self.log.watchers.remove(diagnostics)
             remove(scratch)
 
-    def require_success(self, report: Report) -> None:
+    def require_success(self, report: CellReport) -> None:
         reports = report.instrument_reports
         faults = instruments.read_reports(self.instruments, reports, self.places, self.log)
         self.findings += faults
@@ -159,7 +166,7 @@ class CellJob(Job):
         if report.missing_artifacts:
             raise no_artifact(report.missing_artifacts[0])
 
-    def sources_among(self, opened: Opened) -> tuple[str, ...]:
+    def sources_among(self, opened: OpenedFiles) -> tuple[str, ...]:
         if opened.unwatched:
             files = count(opened.unwatched, "file")
             fix = "fs.inotify.max_user_watches may be too low"
@@ -167,7 +174,7 @@ class CellJob(Job):
         return source_names(opened.files, self.cell.source_roots, self.inputs.snapshot.listing)
 
     def note_branches(
-        self, workspace: Workspace, report: Report, wrappers: Wrappers, stop: Stop
+        self, workspace: Workspace, report: CellReport, wrappers: Wrappers, stop: Stop
     ) -> None:
         """Write which `#if` branches the run's compiles left out, or null if nobody has asked."""
         if not report.calls:
@@ -180,7 +187,9 @@ class CellJob(Job):
         self.lacks_branches = untaken is None
         write_whole(self.files.branches, msgspec.json.encode(untaken))
 
-    def _send(self, workspace: Workspace, delivery: Delivery, request: Request, stop: Stop) -> int:
+    def _send(
+        self, workspace: Workspace, delivery: Delivery, request: ScriptRequest, stop: Stop
+    ) -> int:
         with tempfile.TemporaryFile() as packed:
             status = delivery.run(
                 workspace, request, self.log.output, packed.write, stop, secrets=self.inputs.secrets
@@ -206,7 +215,7 @@ class CellJob(Job):
             fix = "Raise memory, or lower --parallel."
             raise RunFailure(f"ran out of memory{limit}", fix, category="oom")
 
-    def _take_common_parts(self, report: Report) -> None:
+    def _take_common_parts(self, report: CellReport) -> None:
         self.step = report.step
         self._note_opened(report.opened_as_artifacts)
         events = report.ccache_events

@@ -6,8 +6,8 @@ import shlex
 from msgspec.structs import replace
 
 from pipelines.engines.base import WorkspaceSpec
-from pipelines.runner.cell.user import as_user
 from pipelines.runner.jobs.command import CommandJob
+from pipelines.runner.sites.cell.user import as_user
 from pipelines.support.stop import Stop
 
 

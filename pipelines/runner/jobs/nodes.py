@@ -32,27 +32,27 @@ from pipelines.errors import CannotHonour, MachineError, PipelinesError, RunFail
 from pipelines.images.environment import DEPENDENCIES
 from pipelines.matrix.architectures import architecture_of
 from pipelines.matrix.plan import Run
-from pipelines.runner import instruments
-from pipelines.runner.cell.delivery import inline
-from pipelines.runner.cell.protocol import COUNTS, REPORTS
-from pipelines.runner.cell.user import container_for
-from pipelines.runner.claims.facts import Facts, is_distro
-from pipelines.runner.instruments.base import Scene, Trace
-from pipelines.runner.jobs.aside import Base, built_base
+from pipelines.runner.checks import instruments
+from pipelines.runner.checks.claims.facts import Facts, is_distro
+from pipelines.runner.checks.instruments.base import SiteLayout, Trace
+from pipelines.runner.checks.metrics.judging import judge_metrics
+from pipelines.runner.checks.metrics.reading import Output, print_json_files
 from pipelines.runner.jobs.base import Job
 from pipelines.runner.jobs.command import CommandJob
-from pipelines.runner.jobs.debugging import (
+from pipelines.runner.repeats.commits import Base, built_base
+from pipelines.runner.repeats.stacks import (
     Debugger,
     Site,
     instruments_of_repeat,
     patience_for_repeat,
     site_of,
 )
-from pipelines.runner.jobs.launch import DEPENDENCIES_ON_NODES, Launch, resolve_launch
-from pipelines.runner.metrics.judging import judge_metrics
-from pipelines.runner.metrics.reading import Output, print_json_files
-from pipelines.runner.resolver import Resolver
 from pipelines.runner.reuse.reads import Reads
+from pipelines.runner.sites.cell.delivery import inline
+from pipelines.runner.sites.cell.protocol import COUNTS, REPORTS
+from pipelines.runner.sites.cell.user import container_for
+from pipelines.runner.spec.launch import DEPENDENCIES_ON_NODES, LaunchSpec, resolve_launch
+from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.archives import new_archive, read_files, unpack
 from pipelines.support.log import Expectations, RunLog
 from pipelines.support.processes import Sink, describe_exit
@@ -67,10 +67,10 @@ _SIDES = ("new", "base")
 class NodesJob(Job):
     """A job that runs once for each rank, on containers, SSH hosts or Slurm's nodes."""
 
-    spec: Launch
+    spec: LaunchSpec
 
     @classmethod
-    def resolve(cls, run: Run, resolver: Resolver) -> Launch:
+    def resolve(cls, run: Run, resolver: Resolver) -> LaunchSpec:
         return resolve_launch(run, resolver)
 
     def run(self, stop: Stop) -> None:
@@ -126,8 +126,8 @@ class NodesJob(Job):
             self.log.note(b"\n".join(lines[-100:]).decode(errors="replace"))
             raise
 
-    def _scene(self, nodes: Nodes) -> Scene:
-        return Scene(self.spec, self.cell, nodes.folder, on_nodes=True)
+    def _scene(self, nodes: Nodes) -> SiteLayout:
+        return SiteLayout(self.spec, self.cell, nodes.folder, on_nodes=True)
 
     def _debugger(self, nodes: Nodes, stop: Stop) -> Debugger:
         if isinstance(nodes, ContainerNodes):

@@ -13,9 +13,8 @@ from pipelines.matrix.plan import describe
 from pipelines.results.storage import RunFiles
 from pipelines.runner.options import RunOptions
 from pipelines.runner.reuse.history import RunHistory
-from pipelines.runner.reuse.keys import Keys
+from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.result_cache import CacheEntry, ResultCache
-from pipelines.runner.reuse.shipping import TreeTransfer
 from pipelines.runner.reuse.stores import (
     FolderStore,
     ScopedStore,
@@ -23,8 +22,9 @@ from pipelines.runner.reuse.stores import (
     read_value,
     write_value,
 )
+from pipelines.runner.reuse.transfer import TreeTransfer
 from pipelines.runner.reuse.trees import KeptTree, evict_trees
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 
 T = TypeVar("T")
 
@@ -61,18 +61,18 @@ class Caches:
         share = _COMPILES_OF_A_SCOPE if scope else _COMPILES
         self.compile_cache_size = int(options.cache_size * share)
 
-    def find(self, spec: RunSpec, keys: Keys) -> CacheEntry | None:
+    def find(self, spec: RunSpec, keys: RunKeys) -> CacheEntry | None:
         if self._options.force or self._wants_tree(spec) or self._never_kept(spec):
             return None
         entry = self._results.find(keys)
         return None if entry and self._is_short(entry) else entry
 
-    def restore(self, keys: Keys, entry: CacheEntry, files: RunFiles) -> CacheEntry | None:
+    def restore(self, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> CacheEntry | None:
         """Put a run's files in place, or return None if they cannot be had."""
         result = self._results.restore(keys, entry, files)
         return msgspec.structs.replace(entry, result=result) if result else None
 
-    def why_not_cached(self, spec: RunSpec, keys: Keys) -> str:
+    def why_not_cached(self, spec: RunSpec, keys: RunKeys) -> str:
         if why := self._never_kept(spec):
             return why
         if self._options.force:
@@ -86,7 +86,7 @@ class Caches:
             )
         return self.history.why_not_cached(spec.id, keys)
 
-    def take(self, spec: RunSpec, keys: Keys, entry: CacheEntry, files: RunFiles) -> None:
+    def take(self, spec: RunSpec, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> None:
         """Keep a run that has passed, and drop the old passes of one that has not."""
         result = entry.result
         obstacle = entry.obstacle
@@ -100,7 +100,9 @@ class Caches:
             if not obstacle:
                 self._results.store(keys, entry, files)
 
-    def send_tree(self, spec: RunSpec, keys: Keys, shipping: TreeTransfer, hand_over: Path) -> None:
+    def send_tree(
+        self, spec: RunSpec, keys: RunKeys, shipping: TreeTransfer, hand_over: Path
+    ) -> None:
         """Share the tree of a build that is cached. GitHub's cache is too small for trees."""
         if self._never_kept(spec) or not (entry := self._results.find(keys)):
             return

@@ -13,7 +13,7 @@ from typing import Self
 
 import msgspec
 
-from pipelines.runner.cell.protocol import Made, Tree
+from pipelines.runner.sites.cell.protocol import TreeChanges, TreeEntry
 
 _NEVER_INCLUDED = re.compile(
     r"\.([oad]|l[oa]i?|T?[Pp]l?o|so[.\d]*|gc[nd][oa]|dwo|ddi|modmap|rsp|dirstamp|ninja_\w+)$|/\.git/"
@@ -34,7 +34,7 @@ class DirectMode(msgspec.Struct, frozen=True):
         return any(_MADE_AMONG_COMPILES.search(name) for name in self.names)
 
 
-class Attempt(msgspec.Struct, frozen=True):
+class DirectModeUse(msgspec.Struct, frozen=True):
     """One build's use of the direct mode."""
 
     token: str
@@ -45,13 +45,13 @@ class Attempt(msgspec.Struct, frozen=True):
         """`last` must be of a build with the same image, spec and names of sources."""
         return cls((last and last.token) or uuid.uuid4().hex, last)
 
-    def may_be_stale(self, tree: Tree | None, *, passed: bool) -> bool:
+    def may_be_stale(self, tree: TreeChanges | None, *, passed: bool) -> bool:
         if not (tree and self.last and self.last.token):
             return False
         names = _includable(tree)
         return names != self.last.names if passed else not names <= self.last.names
 
-    def outcome(self, tree: Tree | None, *, passed: bool) -> DirectMode | None:
+    def outcome(self, tree: TreeChanges | None, *, passed: bool) -> DirectMode | None:
         if tree is None:
             return None
         names = _includable(tree)
@@ -63,12 +63,12 @@ class Attempt(msgspec.Struct, frozen=True):
         return self.last if all(name.startswith("install/") for name in differing) else None
 
 
-def _includable(tree: Tree) -> frozenset[str]:
+def _includable(tree: TreeChanges) -> frozenset[str]:
     def may_be_header(path: str, mode: int) -> bool:
         is_program = stat.S_ISREG(mode) and mode & stat.S_IXUSR and "." not in path.split("/")[-1]
         return not (stat.S_ISDIR(mode) or is_program or _NEVER_INCLUDED.search(path))
 
-    def described(path: str, made: Made) -> str:
+    def described(path: str, made: TreeEntry) -> str:
         target = f" -> {made.content}" if stat.S_ISLNK(made.mode) else ""
         return f"{path}{target} (built)" if path in built else f"{path}{target}"
 

@@ -8,8 +8,8 @@ import msgspec
 
 from pipelines.matrix.plan import RunId
 from pipelines.project.listing import Listing
-from pipelines.results.result import Pinned
-from pipelines.runner.reuse.keys import FixedInputs, Keys
+from pipelines.results.result import PinnedDependency
+from pipelines.runner.reuse.keys import FixedInputs, RunKeys
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.reuse.stores import Store, read_value, write_value
 from pipelines.support.text import digest
@@ -18,7 +18,7 @@ from pipelines.support.text import digest
 class _LastRun(msgspec.Struct, frozen=True):
     """The inputs of a run, and why its result was not kept if it was not."""
 
-    givens: FixedInputs
+    fixed_inputs: FixedInputs
     sources: str
     reads: Reads
     obstacle: str | None
@@ -34,25 +34,27 @@ class RunHistory:
         self._kept: set[str] = set()
         self._lock = threading.Lock()
 
-    def note(self, run: RunId, keys: Keys, reads: Reads, obstacle: str | None = None) -> None:
-        last = _LastRun(keys.givens, self.keep(keys.sources), reads, obstacle)
+    def note(self, run: RunId, keys: RunKeys, reads: Reads, obstacle: str | None = None) -> None:
+        last = _LastRun(keys.fixed_inputs, self.keep(keys.sources), reads, obstacle)
         with contextlib.suppress(OSError):
             write_value(self._store, self._name(run), last)
 
-    def why_not_cached(self, run: RunId, keys: Keys) -> str:
+    def why_not_cached(self, run: RunId, keys: RunKeys) -> str:
         last = read_value(self._store, self._name(run), _LastRun)
         if last is None:
             return "the cache has no earlier pass of it"
-        why = last.obstacle or keys.change_since(last.givens, self.find(last.sources), last.reads)
+        why = last.obstacle or keys.change_since(
+            last.fixed_inputs, self.find(last.sources), last.reads
+        )
         return why or "its last pass is no longer in the cache"
 
-    def note_green(self, run: RunId, dependencies: Sequence[Pinned]) -> None:
+    def note_green(self, run: RunId, dependencies: Sequence[PinnedDependency]) -> None:
         with contextlib.suppress(OSError):
             write_value(self._store, self._name(run, "green"), dependencies)
 
-    def last_green(self, run: RunId) -> list[Pinned]:
+    def last_green(self, run: RunId) -> list[PinnedDependency]:
         """List the dependencies with which a run last passed."""
-        return read_value(self._store, self._name(run, "green"), list[Pinned]) or []
+        return read_value(self._store, self._name(run, "green"), list[PinnedDependency]) or []
 
     def keep(self, sources: Listing) -> str:
         with self._lock, contextlib.suppress(OSError):

@@ -14,12 +14,12 @@ import pipelines
 from pipelines.config.merge import plain
 from pipelines.project.listing import Listing
 from pipelines.runner.reuse.reads import Reads, ReuseRule
-from pipelines.runner.spec import RunSpec
+from pipelines.runner.spec.model import RunSpec
 from pipelines.support import secrets
 from pipelines.support.text import comma_separated, digest
 
 
-class Outputs(msgspec.Struct, frozen=True, kw_only=True):
+class RunOutputs(msgspec.Struct, frozen=True, kw_only=True):
     """Hashes of what a passed run leaves to the runs after it."""
 
     tree: str = ""
@@ -51,7 +51,7 @@ class FixedInputs(msgspec.Struct, frozen=True, kw_only=True):
         return "what the build made changed" if self.tree != old.tree else None
 
 
-class Keys:
+class RunKeys:
     """The keys that one run can have. Which it gets depends on what it turns out to read."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Keys:
         sources: Listing,
         rule: ReuseRule,
         image: str | None,
-        earlier: Mapping[object, Outputs],
+        earlier: Mapping[object, RunOutputs],
     ) -> None:
         """`earlier` has the outputs of each run that this one waits for, by id."""
         self.sources = sources
@@ -68,29 +68,29 @@ class Keys:
         has_build = spec.build not in (None, spec.id)
         # The image's id says more than its recipe does.
         as_json = json.dumps(plain(msgspec.structs.replace(spec, image=None)), sort_keys=True)
-        self.givens = FixedInputs(
+        self.fixed_inputs = FixedInputs(
             toolkit=toolkit_digest(),
             image=image,
             spec=secrets.mask_logins(as_json),
             spec_digest=hashlib.sha256(as_json.encode()).hexdigest(),
             artifacts=[earlier[run].artifacts for run in spec.inherits if run in earlier],
-            tree=earlier.get(spec.build, Outputs()).tree if has_build else "",
+            tree=earlier.get(spec.build, RunOutputs()).tree if has_build else "",
         )
 
     @property
     def family(self) -> str:
         """A hash of what all these keys have in common."""
-        givens = msgspec.json.encode(self.givens)
-        return hashlib.sha256(givens + self.sources.shape.encode()).hexdigest()
+        fixed_inputs = msgspec.json.encode(self.fixed_inputs)
+        return hashlib.sha256(fixed_inputs + self.sources.shape.encode()).hexdigest()
 
     def key(self, reads: Reads) -> str:
         return digest(self.family, self.rule.view(self.sources, reads))
 
     def change_since(
-        self, givens: FixedInputs, sources: Listing | None, reads: Reads
+        self, fixed_inputs: FixedInputs, sources: Listing | None, reads: Reads
     ) -> str | None:
         """Say why a step that had those inputs, and those reads, would now have another key."""
-        if change := self.givens.change_since(givens):
+        if change := self.fixed_inputs.change_since(fixed_inputs):
             return change
         if sources is None:
             return "the record of its earlier sources has left the cache"

@@ -21,7 +21,7 @@ from pipelines.errors import MachineError
 from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles
 from pipelines.runner.reuse.history import RunHistory
-from pipelines.runner.reuse.keys import Keys, Outputs
+from pipelines.runner.reuse.keys import RunKeys, RunOutputs
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.reuse.stores import ScopedStore, Store, read_value, write_value
 from pipelines.support.archives import new_archive, unpack
@@ -36,7 +36,7 @@ class CacheEntry(msgspec.Struct, frozen=True):
 
     result: Result
     reads: Reads = Reads()
-    outputs: Outputs = Outputs()
+    outputs: RunOutputs = RunOutputs()
     lacks_branches: bool = False
     """It compiled, and did not find out which `#if` branches that took."""
     obstacle: str | None = None
@@ -73,7 +73,7 @@ class ResultCache:
     def shared_to_write(self) -> list[Store]:
         return self._written[1:]
 
-    def find(self, keys: Keys) -> CacheEntry | None:
+    def find(self, keys: RunKeys) -> CacheEntry | None:
         for store in self._stores:
             for name in _index(store, keys):
                 if reads := read_value(store, f"{name}.reads", Reads):
@@ -83,7 +83,7 @@ class ResultCache:
                         return replace(entry, reads=reads)
         return None
 
-    def restore(self, keys: Keys, entry: CacheEntry, files: RunFiles) -> Result | None:
+    def restore(self, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> Result | None:
         """Put a run's files in place and return its result, or None if they cannot be had."""
         started = time.monotonic()
         with contextlib.suppress(OSError):
@@ -103,7 +103,7 @@ class ResultCache:
             return replace(entry.result, cached=True, **changes)
         return None
 
-    def store(self, keys: Keys, entry: CacheEntry, files: RunFiles) -> None:
+    def store(self, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> None:
         with contextlib.suppress(OSError), new_archive() as archive:
             for path in files.owned():
                 archive.add_path(path.name, path)
@@ -112,7 +112,7 @@ class ResultCache:
                 self._put(store, keys, entry, archive.finish())
             files.stamp.write_text(_signature(entry, files))
 
-    def forget(self, keys: Keys) -> None:
+    def forget(self, keys: RunKeys) -> None:
         """Drop the old passes of a run that has now failed."""
         for _ in range(2 * _MOST_IN_INDEX):
             if not (entry := self.find(keys)):
@@ -126,13 +126,13 @@ class ResultCache:
             return files.stamp.read_text() == _signature(entry, files)
         return False
 
-    def share(self, keys: Keys, entry: CacheEntry, store: Store) -> None:
+    def share(self, keys: RunKeys, entry: CacheEntry, store: Store) -> None:
         """Give a store a pass that only this machine had."""
         if not read_value(store, f"{entry.result.key}.json", CacheEntry):
             with contextlib.suppress(OSError), self._archive(entry) as archive:
                 self._put(store, keys, entry, archive)
 
-    def _put(self, store: Store, keys: Keys, entry: CacheEntry, archive: IO[bytes]) -> None:
+    def _put(self, store: Store, keys: RunKeys, entry: CacheEntry, archive: IO[bytes]) -> None:
         """Write the index last. Of two writers of it one wins, which only costs a miss."""
         reads = digest(entry.reads.files, entry.reads.sizes)
         try:
@@ -164,7 +164,7 @@ class ResultCache:
         raise FileNotFoundError(entry.files)
 
 
-def _index(store: Store, keys: Keys) -> list[str]:
+def _index(store: Store, keys: RunKeys) -> list[str]:
     return read_value(store, f"{keys.family}.index", list[str]) or []
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 
 from pipelines.project.listing import FILE, PROGRAM, Listing, content_in
-from pipelines.runner.cell.protocol import Made, Mode, Tree
-from pipelines.runner.compiles import CompileCommand
 from pipelines.runner.reuse.direct_mode import DirectMode
-from pipelines.runner.reuse.keys import FixedInputs, Keys
+from pipelines.runner.reuse.keys import FixedInputs, RunKeys
 from pipelines.runner.reuse.reads import Reads
+from pipelines.runner.sites.cell.compiles import CompileCommand
+from pipelines.runner.sites.cell.protocol import Mode, TreeChanges, TreeEntry
 from pipelines.support.caching import read_cached, write_cached
 from pipelines.support.text import digest
 
@@ -32,7 +32,7 @@ class TreeRecord(msgspec.Struct, frozen=True, kw_only=True):
     passed: bool
     outputs: str
     """A hash of what the build left."""
-    givens: FixedInputs
+    fixed_inputs: FixedInputs
     sources: str
     """The digest of their listing."""
     facts: dict[str, str]
@@ -49,7 +49,7 @@ class TreeRecord(msgspec.Struct, frozen=True, kw_only=True):
     """With --quick: those of all builds in the tree, since each compiles only a part."""
 
 
-class Update(msgspec.Struct, frozen=True):
+class TreeUpdate(msgspec.Struct, frozen=True):
     """How a tree is brought up to date; build.sh describes the modes."""
 
     mode: Mode
@@ -57,24 +57,24 @@ class Update(msgspec.Struct, frozen=True):
 
 
 def choose_update(
-    record: TreeRecord | None, sources: Listing | None, keys: Keys, *, quick: bool = False
-) -> Update:
+    record: TreeRecord | None, sources: Listing | None, keys: RunKeys, *, quick: bool = False
+) -> TreeUpdate:
     """Choose the least work that gives what a clean build would. `sources` are the record's."""
     if record is None or sources is None:
-        return Update("fresh", "there is no tree to build on")
-    if why := record.obstacle or keys.givens.change_since(record.givens):
-        return Update("fresh", why)
+        return TreeUpdate("fresh", "there is no tree to build on")
+    if why := record.obstacle or keys.fixed_inputs.change_since(record.fixed_inputs):
+        return TreeUpdate("fresh", why)
     if quick:
-        return Update("quick", "the build system decides what is out of date")
-    if why := keys.change_since(record.givens, sources, record.read_by_configure):
-        return Update("fresh", why)
-    return Update("incremental", "configuring uses nothing that changed")
+        return TreeUpdate("quick", "the build system decides what is out of date")
+    if why := keys.change_since(record.fixed_inputs, sources, record.read_by_configure):
+        return TreeUpdate("fresh", why)
+    return TreeUpdate("incremental", "configuring uses nothing that changed")
 
 
-def digest_of_outputs(tree: Tree, roots: Sequence[str], sources: Listing) -> str:
+def digest_of_outputs(tree: TreeChanges, roots: Sequence[str], sources: Listing) -> str:
     """Hash all that a build has left, wherever under the cell's root it put it."""
 
-    def is_output(path: str, made: Made | None) -> bool:
+    def is_output(path: str, made: TreeEntry | None) -> bool:
         root, _, name = path.partition("/")
         if path.endswith(_BOOKKEEPING) or (root in roots and name.startswith(".git/")):
             return False
@@ -85,7 +85,7 @@ def digest_of_outputs(tree: Tree, roots: Sequence[str], sources: Listing) -> str
     return digest(made, [path for path in tree.removed if is_output(path, None)])
 
 
-def _is_as_it_came(made: Made, source: str) -> bool:
+def _is_as_it_came(made: TreeEntry, source: str) -> bool:
     modes = {FILE: stat.S_IFREG | 0o644, PROGRAM: stat.S_IFREG | 0o755}
     return (made.mode, made.content) == (modes.get(source[0]), content_in(source))
 

@@ -1,0 +1,1 @@
+"""Compares the shared libraries and the headers of two installs."""

@@ -1,0 +1,1 @@
+"""Finds out which tests ran, and how each ended."""

@@ -1,0 +1,1 @@
+"""Finds the `#if` branches that a run did not compile, for `untested`."""

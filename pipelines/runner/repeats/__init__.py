@@ -1,0 +1,1 @@
+"""Running a command again: for a stack, or against another commit. Each works on any Site."""

@@ -1,0 +1,106 @@
+"""Sends a request into a workspace, with the programs and the files that it needs."""
+
+import contextlib
+import functools
+import posixpath
+import shlex
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from pipelines.engines.base import Workspace
+from pipelines.project.snapshot import Snapshot
+from pipelines.runner.sites.cell.protocol import BIN, OURS, ScriptRequest
+from pipelines.support.archives import Archive, new_archive
+from pipelines.support.processes import Sink
+from pipelines.support.shell import Value, Variables, assignments
+from pipelines.support.stop import Stop
+
+
+@functools.cache
+def programs() -> dict[str, str]:
+    """Map the name of each file in bin/ to its text."""
+    paths = sorted(Path(__file__).with_name("bin").iterdir())
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+
+
+def inputs_of(request: ScriptRequest) -> dict[str, Value]:
+    found: dict[str, Value] = {}
+    for name, value in msgspec.structs.asdict(request).items():
+        found |= inputs_of(value) if isinstance(value, ScriptRequest) else {name: value}
+    return found
+
+
+def inline(request: ScriptRequest) -> str:
+    """Write a request as bash, for a place to which no files are sent."""
+    return assignments(inputs_of(request)) + programs()[f"{request.script}.sh"]
+
+
+class Delivery:
+    """The files of one request. They go to a new folder, so half a transfer harms no tree."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        self.folder = f"{OURS}/in-{uuid.uuid4().hex}"
+
+    def add_launcher(self, name: str, request: ScriptRequest, root: str, bash: str) -> None:
+        """Add the program BIN/`name`, which runs a script with these inputs."""
+        script = shlex.quote(posixpath.join(root, BIN, f"{request.script}.sh"))
+        self.add_program(name, f"#!{bash}\n{assignments(inputs_of(request))}source {script}\n")
+
+    def add_program(self, name: str, text: str | bytes) -> None:
+        self.archive.add_text(f"{self.folder}/bin/{name}", text, 0o755)
+
+    def add_sources(
+        self,
+        snapshot: Snapshot,
+        names: Iterable[str] | None = None,
+        removed: Iterable[str] = (),
+        *,
+        with_repository: bool = False,
+    ) -> None:
+        """Add some sources or all, and the names to remove before they are put in place."""
+        chosen = snapshot.names if names is None else list(names)
+        snapshot.add_to(self.archive, f"{self.folder}/src", chosen)
+        gone = list(removed)
+        if snapshot.has_history and (with_repository or names is None):
+            snapshot.add_repository(self.archive, f"{self.folder}/src")
+            gone.append(".git")
+        self.add_list("removed", gone)
+        self.add_list("compiled", sorted(set(snapshot.compiled).intersection(chosen)))
+
+    def add_list(self, name: str, items: Iterable[str]) -> None:
+        self.archive.add_text(f"{self.folder}/{name}", "".join(f"{item}\0" for item in items))
+
+    def add_artifacts(self, folder: Path) -> None:
+        self.archive.add_path(f"{self.folder}/artifacts", folder)
+
+    def run(
+        self,
+        workspace: Workspace,
+        request: ScriptRequest,
+        output: Sink,
+        data: Sink,
+        stop: Stop,
+        *,
+        environment: Variables | None = None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> int:
+        """Run the request's script. Its standard output goes to `data`."""
+        for name, text in programs().items():
+            self.archive.add_text(f"{self.folder}/bin/{name}", text)
+        start = f'source "${{0%/*}}/{request.script}.sh"\n'
+        self.add_program("start", f"#!/usr/bin/env bash\n{assignments(inputs_of(request))}{start}")
+        argv = ["bash", f"{self.folder}/bin/start"]
+        if environment:
+            argv = environment.command(*argv)
+        files = self.archive.finish()
+        return workspace.run(argv, output, stop, data=data, env=secrets, files=files)
+
+
+@contextlib.contextmanager
+def new_delivery() -> Iterator[Delivery]:
+    with new_archive() as archive:
+        yield Delivery(archive)

@@ -1,0 +1,447 @@
+"""What goes into a cell, and what comes back.
+
+A request has the inputs of one script in bin/, which declares the same names. A report is read from
+the files that the script sends, and a file that is missing is an error, never empty.
+"""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import msgspec
+
+from pipelines.errors import MachineError
+from pipelines.support.shell import Variables
+
+OURS = ".cell"
+"""The one folder under a cell's root that is not the project's."""
+BIN = f"{OURS}/bin"
+OUT = f"{OURS}/out"
+REPORTS = f"{OUT}/reports"
+"""Where instruments write."""
+COUNTS = "counts"
+"""Where the programs of a node write their coverage."""
+JUNIT = f"{OUT}/junit/own.xml"
+SANITIZER_DEFAULTS = f"{OURS}/sanitizer-defaults.o"
+TREE_IS_GONE = b"gone"
+"""What a script sends in place of a report when it finds another tree than it was told of."""
+
+Mode = Literal["fresh", "incremental", "quick"]
+
+
+class ScriptRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """The inputs of a script. One that is itself a request is that of a script which it reads."""
+
+    script: ClassVar[str]
+
+
+class ContainerRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Ready a container, and its user."""
+
+    script = "container"
+    in_image: bool
+    user: str
+    capabilities: str
+
+
+class WatchRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Find out which files are opened."""
+
+    script = "watch"
+    helpers: str
+    """The folder of the C programs, once they are built."""
+
+
+class SessionRequest(ScriptRequest, frozen=True, kw_only=True):
+    """What a build and a job both need."""
+
+    script = "common"
+    container: ContainerRequest
+    watch: WatchRequest
+    cache: str
+    helper_cc: str
+    rebuilds_helpers: bool
+    locks: str
+    preparation: str
+    environment: Variables
+    tool_environment: Variables
+    """For our own use of the cell's tools: without the wrappers' and the instruments' variables."""
+    artifacts: Sequence[str]
+
+
+class BuildRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Bring a build tree up to date."""
+
+    script = "build"
+    session: SessionRequest
+    roots: Sequence[str]
+    """The folders that hold a copy of the sources."""
+    mode: Mode
+    token: str
+    last_token: str
+    keeps_checkpoint: bool
+    bootstrap: str
+    configure: str
+    unrecognised: str
+    checks_options: bool
+    compile: str
+    install: str
+    options: Sequence[str]
+    make_options: Sequence[str]
+    logs: Sequence[str]
+
+
+class JobRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Run a command beside the sources, or beside the build tree at `kept`."""
+
+    script = "job"
+    session: SessionRequest
+    roots: Sequence[str]
+    is_first: bool
+    """Whether it is the workspace's first command, before which the tree is laid out."""
+    kept: str
+    token: str
+    """That of the tree. If it is empty, any tree will do."""
+    folder: str
+    command: str
+    make_options: Sequence[str]
+    coverage_file: str
+    forgets_coverage: bool
+    watches: bool
+    watches_tests: bool
+
+
+class CompilerRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Be $CC or $CXX."""
+
+    script = "compiler"
+    cell: str
+    role: Literal["c", "c++"]
+    cc: str
+    cxx: str
+    c_as_cxx: bool
+    marks: bool
+    keeps_symbols: bool
+    cflags: Sequence[str]
+    cxxflags: Sequence[str]
+    ldflags: Sequence[str]
+    sanitize: Sequence[str]
+    helpers: str
+    locks: str
+    cores: str
+    ccache: Sequence[str]
+    """Its variables, as NAME=value. With none, it is off."""
+
+
+class NvccRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Be nvcc."""
+
+    script = "nvcc"
+    cell: str
+    nvcc: str
+    cxx: str
+    flags: Sequence[str]
+    gpus: Sequence[str]
+    """The flags that choose them. With none, the project's own hold."""
+    helpers: str
+    locks: str
+    cores: str
+    ccache: Sequence[str]
+
+
+class NvccPassesRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Be the preprocessor of nvcc."""
+
+    script = "nvcc-passes"
+
+
+class BypassRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Be the assembler or the linker of a compiler that is not $CC."""
+
+    script = "bypass"
+    cell: str
+
+
+class WatchProgramRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Have the observer watch a new program."""
+
+    script = "watch-program"
+    cell: str
+
+
+class BatchRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Run several commands at the root, each by itself."""
+
+    script = "batch"
+    watch: WatchRequest
+    watches: bool
+    cores: str
+    as_user: Sequence[str]
+    environment: Variables
+
+
+class BranchesRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Find the lines that one compile lets through."""
+
+    script = "branches"
+
+
+class FactsRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Say what the distro and the toolchain really are."""
+
+    script = "facts"
+    cc: str
+    cxx: str
+    cuda_home: str
+    tools: Sequence[str]
+
+
+class StacksRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Hold the processes that run a cell's code, or print their stacks."""
+
+    script = "stacks"
+    root: str
+    patience: str
+    """With 0, all of them, which stay. Else those that crashed or ran that long, which end."""
+    prints: bool
+
+
+class CompilerCall(msgspec.Struct, frozen=True):
+    """One call of the compiler on a source file."""
+
+    folder: str
+    arguments: list[str]
+    is_unmarked: bool = False
+    """Whether its object cannot take our mark, being of nvcc or of a C++ module."""
+
+
+class OpenedFiles(msgspec.Struct, frozen=True, kw_only=True):
+    """The files of the tree of which it is not proven that nobody opened them."""
+
+    files: list[str]
+    """Paths from the cell's root."""
+    programs: list[str]
+    """Those of them that can be run, and that were seen to be opened."""
+    unwatched: int
+    """How many of them could not be watched."""
+    used_a_new_program: bool
+
+
+class Phase(msgspec.Struct, frozen=True, kw_only=True):
+    """What bootstrap, configure, or compile and install did."""
+
+    opened: OpenedFiles
+    connected: bool
+    """Whether a TCP connection may have been made on the container's network meanwhile."""
+
+
+class TreeEntry(msgspec.Struct, frozen=True):
+    """A file, link or folder that a build has left."""
+
+    mode: int
+    content: str
+    """A file's SHA-256. For a link it has the target."""
+
+
+class TreeChanges(msgspec.Struct, frozen=True, kw_only=True):
+    """How a tree differs from the sources that it was given. It has every folder too."""
+
+    made: dict[str, TreeEntry]
+    removed: list[str]
+    built: list[str]
+    """The paths that changed after configure."""
+
+
+class CellReport(msgspec.Struct, frozen=True, kw_only=True):
+    """What every build and job sends back."""
+
+    status: int
+    step: str | None
+    """The last that began."""
+    calls: list[CompilerCall]
+    ccache_events: list[str]
+    instrument_reports: Mapping[str, bytes]
+    artifacts: Path
+    missing_artifacts: list[str]
+    opened_as_artifacts: OpenedFiles
+
+
+class BuildReport(CellReport, frozen=True, kw_only=True):
+    """What a build sends back. What is None belongs to a step that did not begin."""
+
+    configured: list[Phase]
+    compiled: Phase | None
+    written_outside: list[str]
+    """Some of the files that bootstrap and configure left elsewhere in the container."""
+    unrecognised: list[str] | None
+    binaries: str | None
+    tree: TreeChanges | None
+    fetches: list[str]
+    """The texts in which CMake and Meson say what they download."""
+    logs: Path
+    generated: Path
+    install: Path | None
+    size: int
+    free_bytes: int
+
+    @classmethod
+    def read(cls, request: BuildRequest, status: int, folder: Path) -> Self:
+        parts = _Parts(folder)
+        compiles = status == 0 or parts.has("compile")
+        commands = {"bootstrap": request.bootstrap, "configure": request.configure}
+        configures = compiles and request.mode == "fresh"
+        blocks, block_size = map(int, parts.text("free-blocks").split())
+        return cls(
+            **_common_parts(parts, status),  # type: ignore[arg-type]
+            configured=[parts.phase(name) for name in commands if configures and commands[name]],
+            compiled=parts.phase("compile") if compiles else None,
+            written_outside=parts.items("outside") if configures else [],
+            unrecognised=parts.text("unrecognised").splitlines() if compiles else None,
+            binaries=parts.text("binaries") if compiles else None,
+            tree=parts.tree() if compiles and request.keeps_checkpoint else None,
+            fetches=parts.items("fetches"),
+            logs=parts.path("logs"),
+            generated=parts.path("generated"),
+            install=parts.path("../../install") if status == 0 else None,
+            size=int(parts.text("kilobytes").split()[0]) * 1024,
+            free_bytes=blocks * block_size,
+        )
+
+
+class AutomakeTest(msgspec.Struct, frozen=True):
+    """One test's .trs file, with the times and the end of its log."""
+
+    path: str
+    results: str
+    times: str
+    output: str
+
+
+class JobReport(CellReport, frozen=True, kw_only=True):
+    """What a job sends back. What is None was not asked for."""
+
+    opened: OpenedFiles | None
+    linked: list[str] | None
+    """The programs that it linked."""
+    binaries: str
+    junit: Path
+    offered: list[str]
+    """The tests among which --test chose."""
+    automake_tests: list[AutomakeTest]
+    test_logs: str
+    """CTest's and Meson's lines that name a test, or that count a test program's own."""
+
+    @classmethod
+    def read(cls, request: JobRequest, status: int, folder: Path) -> Self:
+        parts = _Parts(folder)
+        fields = parts.items("automake-tests")
+        return cls(
+            **_common_parts(parts, status),  # type: ignore[arg-type]
+            opened=parts.opened("opened") if request.watches else None,
+            linked=parts.items("linked") if request.watches_tests else None,
+            binaries=parts.text("binaries"),
+            junit=parts.path("junit"),
+            offered=parts.text("junit/offered").splitlines(),
+            test_logs=parts.text("test-logs"),
+            automake_tests=[AutomakeTest(*fields[at : at + 4]) for at in range(0, len(fields), 4)],
+        )
+
+
+class BatchResult(msgspec.Struct, frozen=True):
+    """How one command of a batch ended."""
+
+    status: int
+    output: Path
+
+    @classmethod
+    def read(cls, folder: Path, number: int) -> Self:
+        output = folder / str(number)
+        status = folder / f"{number}.status"
+        if not (output.exists() and status.exists()):
+            raise MachineError(f"command {number} of a batch left no outcome", in_log=True)
+        return cls(int(status.read_text()), output)
+
+    @property
+    def text(self) -> str:
+        return self.output.read_text(errors="replace")
+
+
+def _common_parts(parts: "_Parts", status: int) -> dict[str, object]:
+    return {
+        "status": status,
+        "step": parts.text("step").strip() or None,
+        "calls": list(read_calls(parts.items("calls"))),
+        "ccache_events": parts.text("ccache").splitlines(),
+        "instrument_reports": {p.name: p.read_bytes() for p in parts.path("reports").iterdir()},
+        "artifacts": parts.path("artifacts"),
+        "missing_artifacts": parts.items("missing-artifacts"),
+        "opened_as_artifacts": parts.opened("opened-as-artifacts"),
+    }
+
+
+def read_calls(fields: Sequence[str]) -> Iterator[CompilerCall]:
+    """Read what compiler.sh has noted. A wrapper that was killed may have left half a call."""
+    start = 0
+    while start < len(fields):
+        end = start + 4 + int(fields[start]) if fields[start].isdecimal() else len(fields) + 1
+        if end > len(fields):
+            raise MachineError("the run's list of compiles is damaged", in_log=True)
+        is_unmarked, folder, *arguments = fields[start + 1 : end]
+        yield CompilerCall(folder, arguments, bool(is_unmarked))
+        start = end
+
+
+def read_opened(records: Sequence[str]) -> OpenedFiles:
+    """Read what observe.c has printed."""
+    return OpenedFiles(
+        files=[record[1:] for record in records if record[0] != "l"],
+        programs=[record[1:] for record in records if record[0] == "x"],
+        unwatched=sum(record[0] == "?" for record in records),
+        used_a_new_program="l" in records,
+    )
+
+
+class _Parts:
+    """The files of a report."""
+
+    def __init__(self, folder: Path) -> None:
+        self._out = folder / OUT
+
+    def has(self, name: str) -> bool:
+        return (self._out / name).exists()
+
+    def path(self, name: str) -> Path:
+        if not self.has(name):
+            raise MachineError(f'the run\'s report lacks the part "{name}"', in_log=True)
+        return Path(os.path.normpath(self._out / name))
+
+    def text(self, name: str) -> str:
+        return self.path(name).read_text(errors="replace")
+
+    def items(self, name: str) -> list[str]:
+        """Read a list that has a NUL after each item."""
+        return os.fsdecode(self.path(name).read_bytes()).split("\0")[:-1]
+
+    def opened(self, name: str) -> OpenedFiles:
+        return read_opened(self.items(name))
+
+    def phase(self, name: str) -> Phase:
+        rows = [line.split() for line in self.text(f"{name}/connections").splitlines()]
+        # /proc/net/snmp, before and after: a row of names, and then one of numbers.
+        opens = [numbers[rows[0].index("ActiveOpens")] for numbers in rows[1::2]]
+        is_quiet = len(opens) == 2 and opens[0] == opens[1]
+        return Phase(opened=self.opened(f"{name}/opened"), connected=not is_quiet)
+
+    def tree(self) -> TreeChanges:
+        hashes = {line[66:]: line[:64] for line in self.items("hashes")}
+        fields = self.items("tree")
+        made = {}
+        for description, path in zip(fields[::2], fields[1::2], strict=True):
+            number, _, link = description.partition(" ")
+            mode = int(number, 16)
+            if stat.S_ISREG(mode) and path not in hashes:
+                raise MachineError(f"the run's report lacks the hash of {path}", in_log=True)
+            made[path] = TreeEntry(mode, link if stat.S_ISLNK(mode) else hashes.get(path, ""))
+        return TreeChanges(made=made, removed=self.items("removed"), built=self.items("built"))
