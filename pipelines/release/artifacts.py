@@ -30,10 +30,10 @@ from pipelines.release.proposal import repository_of, settings_of, tags_of
 from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles
 from pipelines.results.verdict import Verdict
-from pipelines.runner.checks.claims.facts import gather_facts
 from pipelines.runner.options import RunOptions
 from pipelines.runner.runner import Runner, open_runner
 from pipelines.runner.sites.cell.compiles import is_optimised, read_commands
+from pipelines.runner.sites.cell.facts import gather_facts
 from pipelines.runner.spec.systems import system_of
 from pipelines.support.archives import new_archive, unpack
 from pipelines.support.files import remove, replacing, walk

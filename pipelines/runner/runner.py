@@ -23,6 +23,7 @@ from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles, prepare_output, read_result
 from pipelines.results.verdict import Verdict, judge
 from pipelines.runner.advice import with_advice
+from pipelines.runner.editor import write_editor_copy
 from pipelines.runner.execute import Executor
 from pipelines.runner.jobs import job_class
 from pipelines.runner.jobs.base import Job, RunInputs
@@ -38,7 +39,6 @@ from pipelines.runner.reuse.result_cache import CacheEntry
 from pipelines.runner.reuse.transfer import TreeTransfer
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.scheduler import INTERRUPTED, Budget, Lock, Scheduler, Task
-from pipelines.runner.sites.cell.compiles import write_editor_copy
 from pipelines.runner.spec.model import RunSpec
 from pipelines.runner.spec.resolve import require_abilities, with_only_tests
 from pipelines.runner.spec.resolver import Resolver

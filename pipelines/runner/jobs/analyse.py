@@ -14,7 +14,7 @@ from pipelines.results.storage import encode
 from pipelines.runner.checks.diagnostics import Diagnostics, Message
 from pipelines.runner.jobs.command import CommandJob
 from pipelines.runner.sites.cell.compiles import SOURCE_ENDINGS, CompileCommand, read_commands
-from pipelines.runner.sites.cell.protocol import BIN
+from pipelines.runner.spec.layout import BIN
 from pipelines.runner.spec.model import RunSpec
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.shell import assignments

@@ -18,13 +18,14 @@ from pipelines.results.result import CompileCounts, Finding, Measurement, Result
 from pipelines.results.storage import RunFiles
 from pipelines.runner.checks.diagnostics import COMPILER
 from pipelines.runner.checks.instruments import instruments_of
-from pipelines.runner.checks.instruments.base import SiteLayout, Trace
+from pipelines.runner.checks.instruments.base import Trace
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.checks.tests.cases import ReadCase
 from pipelines.runner.reuse.history import RunHistory
 from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.reads import Reads, all_of
 from pipelines.runner.reuse.trees import KeptTree
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.log import RunLog

@@ -17,7 +17,7 @@ from pipelines.runner.checks.claims.binaries import (
     require_honest_build,
     require_honest_objects,
 )
-from pipelines.runner.checks.claims.facts import Facts, false_claim, gather_facts, require_claims
+from pipelines.runner.checks.claims.facts import false_claim, require_claims
 from pipelines.runner.checks.tests.counts import runnable
 from pipelines.runner.jobs.base import TreeIsGone
 from pipelines.runner.jobs.in_cell import CellJob
@@ -34,6 +34,7 @@ from pipelines.runner.reuse.trees import TreeRecord, TreeUpdate, choose_update, 
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.compiles import CompileCommand, compile_commands
 from pipelines.runner.sites.cell.delivery import new_delivery
+from pipelines.runner.sites.cell.facts import Facts, gather_facts
 from pipelines.runner.sites.cell.protocol import BuildReport, BuildRequest, Phase
 from pipelines.runner.sites.cell.wrappers import Wrappers
 from pipelines.support.files import write_whole

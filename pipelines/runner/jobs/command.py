@@ -19,7 +19,7 @@ from pipelines.project.listing import Listing
 from pipelines.results.cobertura import read_cobertura
 from pipelines.results.storage import RunFiles
 from pipelines.runner.checks.claims.binaries import parse_binaries, require_honest_objects
-from pipelines.runner.checks.claims.facts import Facts, gather_facts, require_claims
+from pipelines.runner.checks.claims.facts import require_claims
 from pipelines.runner.checks.instruments.base import Trace
 from pipelines.runner.checks.metrics.judging import Measure, judge_metrics
 from pipelines.runner.checks.metrics.reading import Output, print_json_files
@@ -53,8 +53,10 @@ from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.reuse.trees import TreeRecord
 from pipelines.runner.sites.cell import protocol
 from pipelines.runner.sites.cell.delivery import Delivery, new_delivery
-from pipelines.runner.sites.cell.protocol import BIN, OURS, JobReport
+from pipelines.runner.sites.cell.facts import Facts, gather_facts
+from pipelines.runner.sites.cell.protocol import JobReport
 from pipelines.runner.sites.cell.user import as_user
+from pipelines.runner.spec.layout import BIN, OURS
 from pipelines.support.log import Expectations, RunLog
 from pipelines.support.processes import STRICT_BASH, describe_exit
 from pipelines.support.stop import Stop

@@ -15,17 +15,17 @@ from pipelines.errors import MachineError, RunFailure
 from pipelines.project.listing import REPOSITORY, Listing
 from pipelines.results.result import CompileCounts
 from pipelines.runner.checks import instruments
-from pipelines.runner.checks.claims.facts import Facts
 from pipelines.runner.checks.diagnostics import Diagnostics
-from pipelines.runner.checks.instruments.base import SiteLayout
 from pipelines.runner.checks.untested.branches import untaken_branches
 from pipelines.runner.checks.untested.lines import lines_compiled
 from pipelines.runner.jobs.base import Job, TreeIsGone, no_artifact
 from pipelines.runner.reuse.reads import Reads, source_names
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell import protocol
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.compiles import compile_commands
 from pipelines.runner.sites.cell.delivery import Delivery
+from pipelines.runner.sites.cell.facts import Facts
 from pipelines.runner.sites.cell.protocol import (
     BatchRequest,
     CellReport,
@@ -36,6 +36,7 @@ from pipelines.runner.sites.cell.protocol import (
 )
 from pipelines.runner.sites.cell.user import as_user, container_for
 from pipelines.runner.sites.cell.wrappers import CompileCache, Wrappers
+from pipelines.runner.spec.layout import JUNIT
 from pipelines.support.archives import unpack
 from pipelines.support.files import remove, write_whole
 from pipelines.support.processes import describe_exit
@@ -80,7 +81,7 @@ class CellJob(Job):
         own = self.spec.environment
         ours = {
             "PIPELINES_JOBS": str(self.inputs.cores),
-            "PIPELINES_JUNIT": f"{root}/{protocol.JUNIT}",
+            "PIPELINES_JUNIT": f"{root}/{JUNIT}",
             "PIPELINES_TESTS": "\n".join(self.spec.only_tests),
         }
         values = instruments.variables(self.instruments, self.scene, {**ours, **own.values})

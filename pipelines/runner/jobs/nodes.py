@@ -33,8 +33,8 @@ from pipelines.images.environment import DEPENDENCIES
 from pipelines.matrix.architectures import architecture_of
 from pipelines.matrix.plan import Run
 from pipelines.runner.checks import instruments
-from pipelines.runner.checks.claims.facts import Facts, is_distro
-from pipelines.runner.checks.instruments.base import SiteLayout, Trace
+from pipelines.runner.checks.claims.facts import is_distro
+from pipelines.runner.checks.instruments.base import Trace
 from pipelines.runner.checks.metrics.judging import judge_metrics
 from pipelines.runner.checks.metrics.reading import Output, print_json_files
 from pipelines.runner.jobs.base import Job
@@ -48,10 +48,12 @@ from pipelines.runner.repeats.stacks import (
     site_of,
 )
 from pipelines.runner.reuse.reads import Reads
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell.delivery import inline
-from pipelines.runner.sites.cell.protocol import COUNTS, REPORTS
+from pipelines.runner.sites.cell.facts import Facts
 from pipelines.runner.sites.cell.user import container_for
 from pipelines.runner.spec.launch import DEPENDENCIES_ON_NODES, LaunchSpec, resolve_launch
+from pipelines.runner.spec.layout import COUNTS, REPORTS
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.archives import new_archive, read_files, unpack
 from pipelines.support.log import Expectations, RunLog

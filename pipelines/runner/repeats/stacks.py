@@ -12,9 +12,10 @@ from typing import NamedTuple
 from pipelines.config.model import Settings, Variant
 from pipelines.engines.base import Workspace
 from pipelines.errors import PipelinesError, RunFailure
-from pipelines.runner.checks.instruments.base import Instrument, Preloaded, SiteLayout, Supervisor
+from pipelines.runner.checks.instruments.base import Instrument, Preloaded, Supervisor
 from pipelines.runner.checks.stacks import has_processes, read_stacks
 from pipelines.runner.jobs.base import Job
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell.delivery import inline
 from pipelines.runner.sites.cell.protocol import StacksRequest
 from pipelines.runner.sites.cell.user import as_user

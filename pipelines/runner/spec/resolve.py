@@ -18,7 +18,7 @@ from pipelines.matrix.cells import Cell, Toolchain
 from pipelines.matrix.plan import Run
 from pipelines.runner.checks.instruments import instruments_of
 from pipelines.runner.checks.instruments.base import Instrument
-from pipelines.runner.sites.cell.protocol import BIN
+from pipelines.runner.spec.layout import BIN
 from pipelines.runner.spec.model import CellSpec, InstrumentFlags, RunSpec
 from pipelines.runner.spec.systems.base import BuildSystem
 from pipelines.support.shell import Variables

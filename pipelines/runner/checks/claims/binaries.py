@@ -12,11 +12,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from pipelines.matrix.architectures import ARCHITECTURES, architecture_of
-from pipelines.runner.checks.claims.facts import Facts, compiler_in, false_claim
+from pipelines.runner.checks.claims.facts import compiler_in, false_claim
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.compiles import SOURCE_ENDINGS, compile_commands
-from pipelines.runner.sites.cell.protocol import OURS, CompilerCall
+from pipelines.runner.sites.cell.facts import Facts
+from pipelines.runner.sites.cell.protocol import CompilerCall
 from pipelines.runner.sites.cell.wrappers import MARK
+from pipelines.runner.spec.layout import OURS
 from pipelines.runner.spec.model import CellSpec
 from pipelines.support.text import comma_separated
 

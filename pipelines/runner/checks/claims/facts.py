@@ -2,19 +2,12 @@
 
 import re
 
-from pipelines.engines.base import Workspace
-from pipelines.errors import CannotHonour, MachineError, RunFailure
+from pipelines.errors import CannotHonour, RunFailure
 from pipelines.matrix.architectures import architecture_of
 from pipelines.matrix.catalogue import Distro
 from pipelines.matrix.cells import cuda_version
-from pipelines.runner.sites.cell import protocol
-from pipelines.runner.sites.cell.delivery import new_delivery
-from pipelines.runner.spec.model import CellSpec, RunSpec
-from pipelines.support.processes import Sink
-from pipelines.support.shell import printed_values
-from pipelines.support.stop import Stop
-
-Facts = dict[str, str]
+from pipelines.runner.sites.cell.facts import Facts
+from pipelines.runner.spec.model import CellSpec
 
 _GCC = re.compile(r"GCC: \(.*\) (\d+(?:\.\d+)*)")
 _CLANG = re.compile(r"clang version (\d+(?:\.\d+)*)")
@@ -26,25 +19,6 @@ def compiler_in(signature: str) -> tuple[str, str] | None:
         if match := pattern.search(signature):
             return kind, match[1]
     return None
-
-
-def gather_facts(workspace: Workspace, spec: RunSpec, output: Sink, stop: Stop) -> Facts:
-    assert spec.cell is not None
-    request = protocol.FactsRequest(
-        cc=spec.cell.compiler.cc,
-        cxx=spec.cell.compiler.cxx,
-        cuda_home=spec.environment.values["CUDA_HOME"],
-        tools=[*spec.cell.system.programs, "readelf"],
-    )
-    printed = bytearray()
-    with new_delivery() as delivery:
-        delivery.run(workspace, request, output, printed.extend, stop, environment=spec.environment)
-    facts = printed_values(printed)
-    if "tools" not in facts:
-        raise MachineError("could not find out what the cell's toolchain is", in_log=True)
-    found = facts.pop("tools")
-    facts["missing"] = " ".join(name for name in request.tools if f"/{name} " not in found)
-    return facts
 
 
 def require_claims(cell: CellSpec, facts: Facts) -> None:

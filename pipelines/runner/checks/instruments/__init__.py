@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 
 from pipelines.config.model import Settings, Variant
 from pipelines.results.result import Finding
-from pipelines.runner.checks.instruments.base import Instrument, SiteLayout
+from pipelines.runner.checks.instruments.base import Instrument
 from pipelines.runner.checks.places import SourceLocator
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.support.log import RunLog
 
 _MOST_SHOWN = 20
@@ -31,26 +32,26 @@ def instruments_of(settings: Settings, *jobs: Variant) -> list[Instrument]:
 
 
 def variables(
-    chosen: Sequence[Instrument], scene: SiteLayout, own: Mapping[str, str]
+    chosen: Sequence[Instrument], layout: SiteLayout, own: Mapping[str, str]
 ) -> dict[str, str]:
     """Add theirs to a run's `own` variables."""
     values = dict(own)
     for each in chosen:
-        values |= each.variables(scene, values)
+        values |= each.variables(layout, values)
     slowdowns = [each.slowdown for each in chosen if each.slowdown]
-    if scene.spec.is_emulated:
+    if layout.spec.is_emulated:
         slowdowns.append(_SLOWDOWN_OF_QEMU)
     if slowdowns:
         values["PIPELINES_SLOWDOWN"] = str(max(slowdowns))
     return values
 
 
-def preparation(chosen: Sequence[Instrument], scene: SiteLayout) -> str:
+def preparation(chosen: Sequence[Instrument], layout: SiteLayout) -> str:
     """Write the bash that goes before a run's commands."""
     if not chosen:
         return ""
-    folder = f"install -d -m 777 {shlex.quote(scene.reports)}\n"
-    return folder + "".join(each.preparation(scene) for each in chosen)
+    folder = f"install -d -m 777 {shlex.quote(layout.reports)}\n"
+    return folder + "".join(each.preparation(layout) for each in chosen)
 
 
 def read_reports(

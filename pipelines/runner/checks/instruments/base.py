@@ -14,30 +14,13 @@ from pipelines.matrix.cells import Toolchain
 from pipelines.results.coverage import LineHits
 from pipelines.results.result import Finding, LeftOut
 from pipelines.runner.checks.places import SourceLocator
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.delivery import programs
-from pipelines.runner.sites.cell.protocol import OURS, REPORTS
-from pipelines.runner.spec.model import CellSpec, InstrumentFlags, RunSpec
+from pipelines.runner.spec.layout import OURS
+from pipelines.runner.spec.model import InstrumentFlags
 
 _PRELOADS = "/etc/ld.so.preload"
-
-
-class SiteLayout(msgspec.Struct, frozen=True):
-    """A run, in a workspace or on a node."""
-
-    spec: RunSpec
-    cell: CellSpec
-    root: str
-    """The project's programs are under this folder."""
-    on_nodes: bool = False
-
-    @property
-    def reports(self) -> str:
-        return f"{self.root}/{REPORTS}"
-
-    @property
-    def has_own_container(self) -> bool:
-        return self.cell.in_image and not self.spec.is_remote
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -88,11 +71,11 @@ class Instrument(ABC):
         """List the forms in which the job must run, one after another."""
         return [job]
 
-    def variables(self, scene: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
         """List what replaces, or adds to, a run's `own` variables."""
         return {}
 
-    def preparation(self, scene: SiteLayout) -> str:
+    def preparation(self, layout: SiteLayout) -> str:
         """Write the bash that goes before the commands."""
         return ""
 
@@ -100,7 +83,7 @@ class Instrument(ABC):
         """Read one process's report. Trouble in a form that is not known is a finding too."""
         return ()
 
-    def conclude(self, scene: SiteLayout, trace: Trace) -> Conclusion:
+    def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
         """Raise RunFailure if it has not seen what it is there for."""
         return Conclusion()
 
@@ -116,27 +99,27 @@ class Preloaded(Instrument):
     source: ClassVar[str]
     link_flags: ClassVar[tuple[str, ...]] = ()
 
-    def macros(self, scene: SiteLayout) -> dict[str, str]:
+    def macros(self, layout: SiteLayout) -> dict[str, str]:
         return {}
 
-    def variables(self, scene: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
-        if scene.has_own_container:
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+        if layout.has_own_container:
             return {}
-        return {"LD_PRELOAD": f"{self._library(scene)} {own.get('LD_PRELOAD', '')}".strip()}
+        return {"LD_PRELOAD": f"{self._library(layout)} {own.get('LD_PRELOAD', '')}".strip()}
 
-    def preparation(self, scene: SiteLayout) -> str:
-        macros = [f"-D{name}={json.dumps(text)}" for name, text in self.macros(scene).items()]
+    def preparation(self, layout: SiteLayout) -> str:
+        macros = [f"-D{name}={json.dumps(text)}" for name, text in self.macros(layout).items()]
         command = ["-w", "-shared", "-fPIC", *macros, *self.link_flags]
-        command += ["-o", self._library(scene), "-xc", "-"]
-        cc = f'"$(command -v {shlex.quote(scene.cell.compiler.cc)} || echo cc)"'  # a node's own
+        command += ["-o", self._library(layout), "-xc", "-"]
+        cc = f'"$(command -v {shlex.quote(layout.cell.compiler.cc)} || echo cc)"'  # a node's own
         script = f"{cc} {shlex.join(command)} <<<{shlex.quote(programs()[self.source])}\n"
-        if scene.has_own_container:  # unlike a variable, this holds whatever a test preloads
+        if layout.has_own_container:  # unlike a variable, this holds whatever a test preloads
             script += f"[[ ! -e {_PRELOADS} ]] || sed -i '/{OURS}/d' {_PRELOADS}\n"
-            script += f"echo {shlex.quote(self._library(scene))} >>{_PRELOADS}\n"
+            script += f"echo {shlex.quote(self._library(layout))} >>{_PRELOADS}\n"
         return script
 
-    def _library(self, scene: SiteLayout) -> str:
-        return f"{scene.root}/{OURS}/{self.name}.so"
+    def _library(self, layout: SiteLayout) -> str:
+        return f"{layout.root}/{OURS}/{self.name}.so"
 
 
 class Supervisor(Preloaded):
@@ -145,7 +128,7 @@ class Supervisor(Preloaded):
     source = "restart.c"
 
     @abstractmethod
-    def command(self, scene: SiteLayout) -> str:
+    def command(self, layout: SiteLayout) -> str:
         """Write the bash that runs "$@" under the tool, which writes its report to $report."""
 
     def fails_under_qemu(self, settings: Settings) -> str | None:
@@ -154,26 +137,26 @@ class Supervisor(Preloaded):
     def tools(self, settings: Settings) -> Iterable[str]:
         return [self.name]
 
-    def macros(self, scene: SiteLayout) -> dict[str, str]:
-        return {"ROOT": scene.root, "LAUNCHER": f"{scene.root}/{OURS}/{self.name}"}
+    def macros(self, layout: SiteLayout) -> dict[str, str]:
+        return {"ROOT": layout.root, "LAUNCHER": f"{layout.root}/{OURS}/{self.name}"}
 
-    def preparation(self, scene: SiteLayout) -> str:
-        reports = shlex.quote(scene.reports)
-        launcher = shlex.quote(self.macros(scene)["LAUNCHER"])
+    def preparation(self, layout: SiteLayout) -> str:
+        reports = shlex.quote(layout.reports)
+        launcher = shlex.quote(self.macros(layout)["LAUNCHER"])
         text = (
             f'#!/bin/bash\necho "$PIPELINES_RESTARTED" >>{reports}/watched.$$\n'
-            f"report={reports}/{self.name}.$RANDOM.$$\n{self.command(scene)}\n"
+            f"report={reports}/{self.name}.$RANDOM.$$\n{self.command(layout)}\n"
         )
         written = f"printf %s {shlex.quote(text)} >{launcher}\nchmod 755 {launcher}\n"
-        return written + super().preparation(scene)
+        return written + super().preparation(layout)
 
-    def conclude(self, scene: SiteLayout, trace: Trace) -> Conclusion:
+    def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
         if not self.own_reports(trace.reports):
             fix = "It watches the cell's dynamically linked programs, unless a test starts it."
             raise RunFailure(f"no program ran under {self.name}", fix, category="test")
         lists = (text for name, text in trace.reports.items() if name.startswith("watched."))
         watched = {line.decode(errors="replace") for text in lists for line in text.splitlines()}
-        others = [path for path in trace.programs if f"{scene.root}/{path}" not in watched]
+        others = [path for path in trace.programs if f"{layout.root}/{path}" not in watched]
         if not (others and trace.batches):
             return Conclusion()
         asked = trace.batches.texts([f"readelf -h {shlex.quote(path)}" for path in others])

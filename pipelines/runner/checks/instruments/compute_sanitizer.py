@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from pipelines.config.model import Settings, Variant
 from pipelines.errors import RunFailure
 from pipelines.results.result import Finding
-from pipelines.runner.checks.instruments.base import Conclusion, SiteLayout, Supervisor, Trace
+from pipelines.runner.checks.instruments.base import Conclusion, Supervisor, Trace
 from pipelines.runner.checks.places import SourceLocator
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import InstrumentFlags
 from pipelines.support.text import slug
 
@@ -47,8 +48,8 @@ class ComputeSanitizer(Supervisor):
         tools = dict.fromkeys(job.compute_sanitizer)
         return [replace(job, compute_sanitizer=(tool,)) for tool in tools]
 
-    def command(self, scene: SiteLayout) -> str:
-        return _COMMAND % scene.spec.job.compute_sanitizer[0]
+    def command(self, layout: SiteLayout) -> str:
+        return _COMMAND % layout.spec.job.compute_sanitizer[0]
 
     def read(self, report: str, places: SourceLocator) -> list[Finding]:
         text = _PREFIX.sub("", report) + "\n"
@@ -72,7 +73,7 @@ class ComputeSanitizer(Supervisor):
                 message = f"it failed, and watched no CUDA program: {message}"
             yield places.finding(self.name, rule, path, line, message)
 
-    def conclude(self, scene: SiteLayout, trace: Trace) -> Conclusion:
+    def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
         if all(_NO_CUDA in text for text in self.own_reports(trace.reports)):
             fix = "The job needs `gpus: all`, and must run a program of the cell that calls CUDA."
             raise RunFailure(f"{self.name} watched no CUDA program", fix, category="test")

@@ -7,8 +7,9 @@ from pipelines.config.model import Settings, Variant
 from pipelines.errors import RunFailure
 from pipelines.matrix.cells import Toolchain
 from pipelines.results.cobertura import read_cobertura
-from pipelines.runner.checks.instruments.base import Conclusion, Instrument, SiteLayout, Trace
-from pipelines.runner.sites.cell.protocol import COUNTS, OURS
+from pipelines.runner.checks.instruments.base import Conclusion, Instrument, Trace
+from pipelines.runner.sites.base import SiteLayout
+from pipelines.runner.spec.layout import COUNTS, OURS
 from pipelines.runner.spec.model import InstrumentFlags
 
 # A generated source may be gone, or name a file that never was. And any count is a count.
@@ -41,30 +42,30 @@ class LineCoverage(Instrument):
             ("--coverage", "-fprofile-update=atomic", "-O0", "-U_FORTIFY_SOURCE")
         )
 
-    def variables(self, scene: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
-        return {"GCOV_PREFIX": f"{scene.root}/{COUNTS}"} if scene.on_nodes else {}
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+        return {"GCOV_PREFIX": f"{layout.root}/{COUNTS}"} if layout.on_nodes else {}
 
-    def conclude(self, scene: SiteLayout, trace: Trace) -> Conclusion:
+    def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
         if not trace.batches:
             return Conclusion()
         ((_, usage),) = trace.batches.texts([f"{_TIDY} && gcovr --help"])
-        with trace.batches.run([_gcovr(scene, usage)]) as (outcome,):
+        with trace.batches.run([_gcovr(layout, usage)]) as (outcome,):
             if outcome.status:
                 trace.batches.output(outcome.output.read_bytes())
                 raise RunFailure("gcovr failed; see the log", category="test")
             return Conclusion(lines=read_cobertura(outcome.output, ""))
 
 
-def _gcovr(scene: SiteLayout, usage: str) -> str:
+def _gcovr(layout: SiteLayout, usage: str) -> str:
     """Write the bash that prints a Cobertura report, for any gcovr from 5.0 on."""
-    gcov = shlex.join(_gcov_for(scene.cell.compiler.cc))
+    gcov = shlex.join(_gcov_for(layout.cell.compiler.cc))
     script = ""
     if "--merge-mode-functions" not in usage:
         # It would stop at a function that is defined twice under #ifdef, so it is told of none.
         without = f'exec {gcov} "${{@/#--branch-probabilities/--branch-counts}}"'
         script = f"echo {shlex.quote(without)} >{OURS}/gcov\n"
-        gcov = shlex.join(["bash", f"{scene.root}/{OURS}/gcov"])
-    argv = ["gcovr", "--gcov-ignore-parse-errors", "--root", scene.cell.source_roots[-1]]
+        gcov = shlex.join(["bash", f"{layout.root}/{OURS}/gcov"])
+    argv = ["gcovr", "--gcov-ignore-parse-errors", "--root", layout.cell.source_roots[-1]]
     argv += [f"{name}={value}" for name, value in _NEWER_OPTIONS.items() if name in usage]
     argv += ["--gcov-executable", gcov, "--xml", "-o", "gcovr.xml", "--", "build"]
     return f"{script}{shlex.join(argv)} &>gcovr.log || ! cat gcovr.log && cat gcovr.xml"

@@ -9,9 +9,10 @@ from pipelines.config.model import Settings, Variant
 from pipelines.errors import MachineError
 from pipelines.matrix.cells import Toolchain
 from pipelines.results.result import Finding
-from pipelines.runner.checks.instruments.base import Instrument, SiteLayout
+from pipelines.runner.checks.instruments.base import Instrument
 from pipelines.runner.checks.places import SourceLocator
-from pipelines.runner.sites.cell.protocol import SANITIZER_DEFAULTS
+from pipelines.runner.sites.base import SiteLayout
+from pipelines.runner.spec.layout import SANITIZER_DEFAULTS
 from pipelines.runner.spec.model import InstrumentFlags
 from pipelines.support.text import slug
 
@@ -66,21 +67,21 @@ class Sanitizers(Instrument):
         names = (name for name in settings.sanitize if name != "undefined")
         return next((f"the {name} sanitizer" for name in names), None)
 
-    def variables(self, scene: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
-        if scene.spec.id == scene.spec.build:  # a generator need not free its memory
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+        if layout.spec.id == layout.spec.build:  # a generator need not free its memory
             own = {**own, "LSAN_OPTIONS": f"detect_leaks=0:{own.get('LSAN_OPTIONS', '')}"}
-        return self._options(scene, own)
+        return self._options(layout, own)
 
-    def preparation(self, scene: SiteLayout) -> str:
+    def preparation(self, layout: SiteLayout) -> str:
         """Make the object that compiler.sh links into each program, for one without variables."""
-        if scene.on_nodes or not scene.cell.settings.sanitize:
+        if layout.on_nodes or not layout.cell.settings.sanitize:
             return ""
         source = ""
-        for name, text in self._options(scene, {}).items():
+        for name, text in self._options(layout, {}).items():
             options = json.dumps(text)
             source += f"char *__{name[:-8].lower()}_default_options(void) {{ return {options}; }}\n"
-        output = f"{scene.root}/{SANITIZER_DEFAULTS}"
-        argv = [scene.cell.compiler.cc, "-w", "-fPIC", "-c", "-o", output, "-xc", "-"]
+        output = f"{layout.root}/{SANITIZER_DEFAULTS}"
+        argv = [layout.cell.compiler.cc, "-w", "-fPIC", "-c", "-o", output, "-xc", "-"]
         return f"{shlex.join(argv)} <<<{shlex.quote(source)}\n"
 
     def read(self, report: str, places: SourceLocator) -> list[Finding]:
@@ -92,12 +93,12 @@ class Sanitizers(Instrument):
             return [places.finding(self.name, "error", "", 0, _VARYING.sub("", trouble[1]))]
         return found
 
-    def _options(self, scene: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+    def _options(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
         """Make the variables that send reports to our folder. The user's `own` options are kept."""
         ours = {"ASAN": "", "LSAN": "", "MSAN": "", "TSAN": "", "UBSAN": _UBSAN_OPTIONS}
-        if scene.cell.toolchain.cuda:
+        if layout.cell.toolchain.cuda:
             ours["ASAN"] = "protect_shadow_gap=0"
-        log = f"log_path='{scene.reports}/{self.name}'"
+        log = f"log_path='{layout.reports}/{self.name}'"
         variables = {}
         for runtime, options in ours.items():
             name = f"{runtime}_OPTIONS"

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from pipelines.config.model import Settings, Variant
 from pipelines.results.result import Finding
-from pipelines.runner.checks.instruments.base import SiteLayout, Supervisor
+from pipelines.runner.checks.instruments.base import Supervisor
 from pipelines.runner.checks.places import SourceLocator
+from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import InstrumentFlags
 
 _COMMAND = """\
@@ -46,7 +47,7 @@ class Valgrind(Supervisor):
     def flags(self, settings: Settings) -> InstrumentFlags:
         return InstrumentFlags(("-gdwarf-4",))  # Debian 12's cannot read clang's newer form
 
-    def command(self, scene: SiteLayout) -> str:
+    def command(self, layout: SiteLayout) -> str:
         return _COMMAND
 
     def read(self, report: str, places: SourceLocator) -> Iterator[Finding]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.compiles import CompileCommand
-from pipelines.runner.sites.cell.protocol import BIN, OURS
 from pipelines.runner.sites.cell.wrappers import Wrappers
+from pipelines.runner.spec.layout import BIN, OURS
 
 _EVERY_LINE = range(1, 100_000)
 _NAMES_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")

@@ -1,22 +1,17 @@
 """The calls of the compiler that a run made, and compile_commands.json."""
 
-import functools
-import os
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from pipelines.results.storage import RunFiles, encode
 from pipelines.runner.sites.cell.protocol import CompilerCall
-from pipelines.runner.spec.model import CellSpec
-from pipelines.support.files import write_whole
 from pipelines.support.text import encodable
 
 SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu")
 
-_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
+FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
 
 
 class CompileCommand(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,7 +42,7 @@ class CompileCommand(msgspec.Struct, frozen=True, kw_only=True):
         arguments = []
         words = iter(self.of_file(self.file).arguments)
         for word in words:
-            if flag := next(filter(word.startswith, _FOLDER_FLAGS[:-1]), None):
+            if flag := next(filter(word.startswith, FOLDER_FLAGS[:-1]), None):
                 arguments.append(flag + self._whole(word.removeprefix(flag) or next(words, "")))
             else:
                 is_here = arguments[-1:] == ["-include"] and word.startswith(".")
@@ -80,37 +75,3 @@ def read_commands(path: Path) -> list[CompileCommand]:
 def is_optimised(commands: list[CompileCommand]) -> bool:
     levels = ([word for word in each.arguments if word.startswith("-O")] for each in commands)
     return not commands or any(each and each[-1] != "-O0" for each in levels)
-
-
-def write_editor_copy(files: RunFiles, cell: CellSpec, source: Path) -> None:
-    """Write a build's commands with the paths of this checkout, unless that has been done."""
-    if files.editor_commands.exists() or not files.compile_commands.exists():
-        return
-    homes = {f"{cell.folders.root}/{name}": source for name in cell.source_roots}
-    places = [*homes.items(), (f"{cell.folders.root}/build", files.generated)]
-
-    @functools.cache
-    def on_host(path: str, start: str) -> list[str]:
-        path = posixpath.normpath(posixpath.join(start, path))
-        inside = ((old, new) for old, new in places if f"{path}/".startswith(f"{old}/"))
-        found = [f"{new}{path.removeprefix(old)}" for old, new in inside] or [path]
-        return list(filter(os.path.exists, found)) or found[:1]
-
-    def arguments(command: CompileCommand) -> Iterator[str]:
-        words = iter(command.arguments)
-        for word in words:
-            if flag := next(filter(word.startswith, _FOLDER_FLAGS), None):
-                path = word.removeprefix(flag) or next(words, "")
-                yield from (w for each in on_host(path, command.directory) for w in (flag, each))
-            elif word.endswith(SOURCE_ENDINGS) and word[0] != "-":
-                yield on_host(word, command.directory)[0]
-            else:
-                yield word
-
-    copies = [
-        CompileCommand(
-            directory=str(source), file=on_host(each.file, "/")[0], arguments=list(arguments(each))
-        )
-        for each in read_commands(files.compile_commands)
-    ]
-    write_whole(files.editor_commands, encode(copies))

@@ -12,7 +12,8 @@ import msgspec
 
 from pipelines.engines.base import Workspace
 from pipelines.project.snapshot import Snapshot
-from pipelines.runner.sites.cell.protocol import BIN, OURS, ScriptRequest
+from pipelines.runner.sites.cell.protocol import ScriptRequest
+from pipelines.runner.spec.layout import BIN, OURS
 from pipelines.support.archives import Archive, new_archive
 from pipelines.support.processes import Sink
 from pipelines.support.shell import Value, Variables, assignments

@@ -13,18 +13,9 @@ from typing import ClassVar, Literal, Self
 import msgspec
 
 from pipelines.errors import MachineError
+from pipelines.runner.spec.layout import OUT
 from pipelines.support.shell import Variables
 
-OURS = ".cell"
-"""The one folder under a cell's root that is not the project's."""
-BIN = f"{OURS}/bin"
-OUT = f"{OURS}/out"
-REPORTS = f"{OUT}/reports"
-"""Where instruments write."""
-COUNTS = "counts"
-"""Where the programs of a node write their coverage."""
-JUNIT = f"{OUT}/junit/own.xml"
-SANITIZER_DEFAULTS = f"{OURS}/sanitizer-defaults.o"
 TREE_IS_GONE = b"gone"
 """What a script sends in place of a report when it finds another tree than it was told of."""
 

@@ -7,8 +7,6 @@ import msgspec
 
 from pipelines.runner.sites.cell.delivery import Delivery, programs
 from pipelines.runner.sites.cell.protocol import (
-    BIN,
-    OURS,
     BranchesRequest,
     BypassRequest,
     CompilerRequest,
@@ -16,6 +14,7 @@ from pipelines.runner.sites.cell.protocol import (
     NvccRequest,
     WatchProgramRequest,
 )
+from pipelines.runner.spec.layout import BIN, OURS
 from pipelines.runner.spec.model import CellSpec
 from pipelines.support.shell import Variables
 from pipelines.support.text import digest
