@@ -15,13 +15,14 @@ _DEPENDABOT = "dependabot[bot]"
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """The event that started a workflow."""
+    """The event that started a workflow: its name, such as "push", and GitHub's JSON for it."""
 
     name: str
     payload: dict[str, Any]
 
     @classmethod
     def current(cls) -> "Event":
+        """Read the event of the workflow in which this process runs."""
         try:
             payload = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
             return cls(os.environ["GITHUB_EVENT_NAME"], payload)
@@ -30,6 +31,7 @@ class Event:
             raise InputError("GITHUB_EVENT_NAME and GITHUB_EVENT_PATH name no event", fix) from None
 
     def get(self, path: str) -> Any:
+        """Look up a path such as "pull_request.base.ref" in the payload. None means absent."""
         value: Any = self.payload
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else None
@@ -38,61 +40,78 @@ class Event:
     def tier(self, github: GitHub) -> str | None:
         """Name the event's tier, or None for the first. The merge queue tests what a push would."""
         tiers = github.tiers
-        return {
+        tier_by_event = {
             "pull_request": tiers.pull_request,
             "merge_group": tiers.merge_queue or tiers.push,
             "schedule": tiers.schedule,
             "workflow_dispatch": self.get("inputs.tier"),
-        }.get(self.name, tiers.push)
+        }
+        return tier_by_event.get(self.name, tiers.push)
 
     @property
-    def target(self) -> str | None:
+    def target_branch(self) -> str | None:
         """The branch into which a pull request or a merge queue entry would go."""
         ref = self.get("pull_request.base.ref") or self.get("merge_group.base_ref")
         return str(ref).removeprefix("refs/heads/") if ref else None
 
-    def base(self, repository: Repository | None) -> str | None:
-        """Name what path filters compare with. Where git does not know it, everything runs.
+    def merge_target(self, repository: Repository | None) -> str | None:
+        """Find the commit into which a pull request or a merge queue entry would go.
+
+        Path filters compare with that commit. If git does not know the answer, everything runs.
 
         The event's own commits will not do: a queue entry's is the entry ahead of it, which may be
         broken, and a pull request's can be older than what GitHub has merged it with.
         """
         if not (repository and self.name in ("pull_request", "merge_group")):
             return None
-        if (head := self.get("pull_request.head.sha")) and repository.commit("HEAD^2") == head:
+        # GitHub checks out a merge, whose parents are the target and the pull request's head.
+        head = self.get("pull_request.head.sha")
+        if head and repository.commit("HEAD^2") == head:
             return repository.commit("HEAD^1")
-        for ref in (f"refs/remotes/origin/{self.target}", f"refs/heads/{self.target}"):
-            if (tip := repository.commit(ref)) and not repository.is_ancestor("HEAD", tip):
+        branch = self.target_branch
+        for ref in (f"refs/remotes/origin/{branch}", f"refs/heads/{branch}"):
+            tip = repository.commit(ref)
+            if tip and not repository.is_ancestor("HEAD", tip):
                 return tip
         return str(self.get("pull_request.base.sha") or "the target branch")
 
-    def previous(self, repository: Repository | None) -> str | None:
-        """Find the commit that a push, or a run with no pull request, is held against."""
-        if not repository or self.target:
+    def previous_commit(self, repository: Repository | None) -> str | None:
+        """Find the commit that a push, or another run with no pull request, is compared with."""
+        if not repository or self.target_branch:
             return None
-        default = f"refs/remotes/origin/{self.get('repository.default_branch')}"
-        # A branch's first push has no commit before it, and a forced one may have lost it.
-        for ref in filter(None, [self.get("before"), default]):
-            base = repository.commit(ref) and repository.ask("merge-base", ref, "HEAD")
-            if base and base != repository.commit():
-                return base
+        default_branch = f"refs/remotes/origin/{self.get('repository.default_branch')}"
+        # A branch's first push has no commit before it, and a forced push may have lost that one.
+        for ref in (self.get("before"), default_branch):
+            if not ref or not repository.commit(ref):
+                continue
+            merge_base = repository.ask("merge-base", ref, "HEAD")
+            if merge_base and merge_base != repository.commit():
+                return merge_base
         return repository.commit("HEAD^")
 
     @property
     def is_from_fork(self) -> bool:
-        """A deleted fork has no name, and counts as one."""
-        head, base = (self.get(f"pull_request.{end}.repo.full_name") for end in ("head", "base"))
-        return self.name == "pull_request" and (not head or head != base)
+        """Whether the event is a pull request from a fork."""
+        if self.name != "pull_request":
+            return False
+        head_repository = self.get("pull_request.head.repo.full_name")
+        base_repository = self.get("pull_request.base.repo.full_name")
+        is_deleted_fork = not head_repository
+        return is_deleted_fork or head_repository != base_repository
 
     @property
     def has_secrets(self) -> bool:
+        """Whether the run gets secrets, which a fork's or Dependabot's pull request does not."""
+        if self.is_from_fork:
+            return False
         sender = self.get("sender.login") or self.get("pull_request.user.login")
-        by_dependabot = _DEPENDABOT in (sender, os.environ.get("GITHUB_ACTOR"))
-        return not (self.is_from_fork or (by_dependabot and self.name == "pull_request"))
+        is_by_dependabot = _DEPENDABOT in (sender, os.environ.get("GITHUB_ACTOR"))
+        return not (is_by_dependabot and self.name == "pull_request")
 
 
 def append_to(variable: str, text: str) -> None:
     """Append to a file that the runner names in the environment, such as GITHUB_OUTPUT."""
-    if path := os.environ.get(variable):
+    path = os.environ.get(variable)
+    if path:
         with Path(path).open("a", encoding="utf-8", errors="replace") as file:
             file.write(text)

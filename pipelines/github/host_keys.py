@@ -1,52 +1,97 @@
-"""The keys of the hosts from which the workflows install the toolkit over ssh."""
+"""The keys of the hosts from which the workflows install pipelines over ssh."""
 
 import fnmatch
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pipelines.errors import InputError
 
 # As GitHub publishes them, under "GitHub's SSH key fingerprints".
-_OF_GITHUB = (
+_GITHUBS_KEYS = (
     "github.com,[ssh.github.com]:443 ssh-ed25519 "
     "AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl",
     "github.com,[ssh.github.com]:443 ecdsa-sha2-nistp256 "
     "AAAAE2VjZHNhLXNoYTItbmlzdHAyNTYAAAAIbmlzdHAyNTYAAABBBEmKSENjQEezOmxkZMy7opKgwFB9nkt5YRrYMjNu"
     "G5N87uRgg6CLrbo5wAdT/y6v0mKV0U2w0WZ2YB/++Tpockg=",
 )
-_URL = re.compile(r"(?i)git\+ssh://(?:[^@/]*@)?(?:\[([^\]]+)\]|([^:/]+))(?::(\d+))?/")
-_KEY = re.compile(r"(?:(@cert-authority|@revoked)\s+)?(\S+)\s+\S+\s+\S+.*")
+_DEFAULT_PORT = 22
+# Matches "git+ssh://git@example.org:2222/" and "git+ssh://[2001:db8::1]/".
+_SSH_URL = re.compile(
+    r"(?i)git\+ssh://(?:[^@/]*@)?(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:/]+))(?::(?P<port>\d+))?/"
+)
+# Matches any attempt at such a URL, including the "git+git@" of "git+git@example.org:a/b.git".
+_SSH_URL_ATTEMPT = re.compile(r"(?i)git\+(ssh:|\w+@)")
+# Matches "example.org,*.example.org ssh-ed25519 AAAA...", perhaps after a marker.
+_KNOWN_HOSTS_LINE = re.compile(
+    r"(?:(?P<marker>@cert-authority|@revoked)\s+)?(?P<hosts>\S+)\s+\S+\s+\S+.*"
+)
 
 
-def known_hosts(own: Sequence[str], install: Sequence[str]) -> list[str]:
-    """List the lines for ssh, and refuse a host that none of them vouches for."""
-    lines = [line.strip() for text in own for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith("#")]
-    for line in lines:
-        if not _KEY.fullmatch(line):
-            raise InputError(f'github.known-hosts has "{line}"', "A line has host, type and key.")
-    for host, port in _hosts(install):
-        name = host if port == 22 else f"[{host}]:{port}"
-        lines += [line for line in _OF_GITHUB if _vouches(line, name) and line not in lines]
-        if not any(_vouches(line, name) for line in lines):
-            fix = f"Verify what `ssh-keyscan -p {port} {host}` prints, for github.known-hosts."
-            raise InputError(f"the toolkit is installed from {host}, whose key is not known", fix)
+class _SshHost(NamedTuple):
+    """A server from which pip clones over ssh."""
+
+    name: str
+    port: int
+
+    @property
+    def known_hosts_name(self) -> str:
+        """The server as a line of known_hosts names it."""
+        if self.port == _DEFAULT_PORT:
+            return self.name
+        return f"[{self.name}]:{self.port}"
+
+
+def known_hosts(configured: Sequence[str], pip_arguments: Sequence[str]) -> list[str]:
+    """List the lines of ssh's known_hosts: the `configured` ones, and GitHub's where needed.
+
+    Refuse a host among `pip_arguments` for which no line has a key.
+    """
+    lines = _checked_lines(configured)
+    for host in _ssh_hosts(pip_arguments):
+        for line in _GITHUBS_KEYS:
+            if _has_key_for(line, host) and line not in lines:
+                lines.append(line)
+        if not any(_has_key_for(line, host) for line in lines):
+            scan = f"ssh-keyscan -p {host.port} {host.name}"
+            raise InputError(
+                f"the toolkit is installed from {host.name}, whose key is not known",
+                f"Verify what `{scan}` prints, for github.known-hosts.",
+            )
     return lines
 
 
-def _hosts(install: Sequence[str]) -> Iterator[tuple[str, int]]:
-    for word in install:
-        if url := _URL.search(word):
-            yield (url[1] or url[2]).lower(), int(url[3] or 22)
-        elif re.search(r"(?i)git\+(ssh:|\w+@)", word):
-            raise InputError(
-                f'pip cannot install "{word}"', "Write git+ssh://git@HOST/PATH@COMMIT."
-            )
+def _checked_lines(configured: Sequence[str]) -> list[str]:
+    """Split `github.known-hosts` into lines, without comments. Refuse a line that is no key."""
+    lines = []
+    for text in configured:
+        for line in map(str.strip, text.splitlines()):
+            if not line or line.startswith("#"):
+                continue
+            if not _KNOWN_HOSTS_LINE.fullmatch(line):
+                fix = "A line has host, type and key."
+                raise InputError(f'github.known-hosts has "{line}"', fix)
+            lines.append(line)
+    return lines
 
 
-def _vouches(line: str, name: str) -> bool:
-    key = _KEY.fullmatch(line)
-    if not key or key[1] == "@revoked":
+def _ssh_hosts(pip_arguments: Sequence[str]) -> Iterator[_SshHost]:
+    """Yield the host of each git+ssh:// URL. Refuse a form of such a URL that pip cannot read."""
+    for argument in pip_arguments:
+        url = _SSH_URL.search(argument)
+        if url:
+            name = url["ipv6"] or url["name"]
+            yield _SshHost(name.lower(), int(url["port"] or _DEFAULT_PORT))
+        elif _SSH_URL_ATTEMPT.search(argument):
+            fix = "Write git+ssh://git@HOST/PATH@COMMIT."
+            raise InputError(f'pip cannot install "{argument}"', fix)
+
+
+def _has_key_for(line: str, host: _SshHost) -> bool:
+    """Say whether a line of known_hosts has a key, not revoked, for a host."""
+    entry = _KNOWN_HOSTS_LINE.fullmatch(line)
+    if not entry or entry["marker"] == "@revoked":
         return False
-    patterns = key[2].lower().replace("[", "[[]").split(",")
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+    # The "[" of "[host]:port" is plain text to ssh, but would open a set for fnmatch.
+    patterns = entry["hosts"].lower().replace("[", "[[]").split(",")
+    return any(fnmatch.fnmatchcase(host.known_hosts_name, pattern) for pattern in patterns)

@@ -1,7 +1,7 @@
-"""The commands with which a workflow's job installs the toolkit.
+"""The commands with which a workflow's job installs pipelines.
 
 A job that only reads follows `github.install` as it is written. A job that may write or sign
-installs nothing that is not pinned: the toolkit by its commit or its hash, and everything else by
+installs nothing that is not pinned: pipelines by its commit or its hash, and everything else by
 the hashes of requirements.lock.
 """
 
@@ -20,14 +20,15 @@ from pipelines.errors import InputError
 DISTRIBUTION = "native-plugin-pipelines"
 
 _PIP_INSTALL = ("python", "-m", "pip", "install")
-# Without these pip would look up the toolkit's dependencies, and hatchling to build it with.
+# Without these pip would look up our dependencies, and hatchling to build our wheel with.
 _NOTHING_ELSE = ("--no-deps", "--no-build-isolation")
+# Matches "git+https://host/a.git@<full commit>", and the end of "https://host/a.whl#sha256=<hash>".
 _COMMIT_OR_HASH = re.compile(r"git\+.*@[0-9a-f]{40}([0-9a-f]{24})?(#|$)|[#&]sha256=[0-9a-f]{64}")
-_NAMES_A_LIST = ("-r", "--requirement")
+_REQUIREMENTS_OPTIONS = ("-r", "--requirement")
 # The value of each of these options of pip is a path or a URL, but no package.
-_OPTIONS_WITH_A_PLACE = frozenset(
+_OPTIONS_WITH_PATH_OR_URL = frozenset(
     [
-        *_NAMES_A_LIST,
+        *_REQUIREMENTS_OPTIONS,
         *("-c", "--constraint", "-f", "--find-links", "-i", "--index-url", "--extra-index-url"),
         *("--cert", "--client-cert", "--proxy", "--cache-dir"),
     ]
@@ -43,34 +44,38 @@ class InstallStep:
 
 
 def locked_requirements() -> str:
-    """Return the toolkit's dependencies with their hashes, in the form that pip reads."""
+    """Return the dependencies of pipelines with their hashes, in the form that pip reads."""
     text = Path(__file__).with_name("requirements.lock").read_text(encoding="utf-8")
     _, _, requirements = text.partition("\n")  # the first line is the command that renews it
     return requirements
 
 
 def plain_install(arguments: Sequence[str]) -> InstallStep:
-    return _step([*_PIP_INSTALL, *arguments])
+    """Make the step that passes `arguments` to pip as they are, for a job that only reads."""
+    return _install_step([*_PIP_INSTALL, *arguments])
 
 
 def pinned_install(arguments: Sequence[str], lock_file: str) -> InstallStep:
-    """Install the dependencies from `lock_file`, and then only the toolkit among `arguments`."""
+    """Make the step that installs `lock_file`, and then only pipelines itself from `arguments`."""
     dependencies = [*_PIP_INSTALL, "--require-hashes", "--only-binary=:all:", "-r", lock_file]
-    locations = _locations_among(arguments)
+    locations = _package_locations(arguments)
     if locations:
-        return _step(dependencies, [*_PIP_INSTALL, *_NOTHING_ELSE, *locations])
-    # The toolkit is in a list of the project's own, of which pip refuses any line with no hash.
-    return _step(dependencies, [*_PIP_INSTALL, *_NOTHING_ELSE, "--require-hashes", *arguments])
+        package = [*_PIP_INSTALL, *_NOTHING_ELSE, *locations]
+    else:
+        # The project's own requirements file names pipelines. pip refuses any line with no hash.
+        package = [*_PIP_INSTALL, *_NOTHING_ELSE, "--require-hashes", *arguments]
+    return _install_step(dependencies, package)
 
 
 def require_pinned(arguments: Sequence[str]) -> None:
-    """Refuse a `github.install` that could bring a job that may write other code tomorrow."""
+    """Refuse a `github.install` that could install other code tomorrow in a job that may write."""
     fix = (
         "Jobs that may write install only what is pinned. In github.install, name a git URL with\n"
         "a full commit, a URL that ends in #sha256=HASH, or a path in this repository."
     )
-    locations = _locations_among(arguments)
-    if not locations and not any(word.startswith(_NAMES_A_LIST) for word in arguments):
+    locations = _package_locations(arguments)
+    has_requirements_file = any(word.startswith(_REQUIREMENTS_OPTIONS) for word in arguments)
+    if not locations and not has_requirements_file:
         raise InputError(f'"{shlex.join(arguments)}" names no commit, hash or path', fix)
     for location in locations:
         if "://" in location and not _COMMIT_OR_HASH.search(location):
@@ -78,7 +83,10 @@ def require_pinned(arguments: Sequence[str]) -> None:
 
 
 def installed_from() -> tuple[str, ...]:
-    """Return the git URL and commit that pip recorded. The toolkit is in no index."""
+    """Return pip's arguments for the git commit from which pipelines was installed here.
+
+    No package index has pipelines, so a name and a version would not do.
+    """
     try:
         recorded = importlib.metadata.distribution(DISTRIBUTION).read_text("direct_url.json")
     except importlib.metadata.PackageNotFoundError:
@@ -93,24 +101,29 @@ def installed_from() -> tuple[str, ...]:
             "or commit the toolkit's wheel to this repository, and name that:\n"
             f"  install: ci/{DISTRIBUTION.replace('-', '_')}-{__version__}-py3-none-any.whl",
         )
-    if url.scheme != "ssh":  # there the user is a part of the address, and no login
-        url = url._replace(netloc=url.netloc.rpartition("@")[2])
+    # Drop a login. With ssh the user is a part of the address, and no secret.
+    if url.scheme != "ssh":
+        _login, _, host = url.netloc.rpartition("@")
+        url = url._replace(netloc=host)
     return (f"git+{url.geturl()}@{record['vcs_info']['commit_id']}",)
 
 
-def _locations_among(arguments: Sequence[str]) -> list[str]:
+def _package_locations(arguments: Sequence[str]) -> list[str]:
     """List the packages that pip is given as a URL or a path, and not by a name to look up."""
     locations = []
     for previous, word in zip(["", *arguments], arguments, strict=False):
-        if word.startswith("-") or previous in _OPTIONS_WITH_A_PLACE:
+        if word.startswith("-") or previous in _OPTIONS_WITH_PATH_OR_URL:
             continue
         if "/" in word or word.startswith(".") or word.endswith((".whl", ".tar.gz", ".zip")):
             locations.append(word)
     return locations
 
 
-def _step(*commands: Sequence[str]) -> InstallStep:
-    """A word that a shell or GitHub could read as anything but text goes in by the environment."""
+def _install_step(*commands: Sequence[str]) -> InstallStep:
+    """Write commands as the lines of a step.
+
+    A word that a shell or GitHub could read as anything but text goes in by the environment.
+    """
     lines = []
     env: dict[str, str] = {}
     for command in commands:

@@ -16,29 +16,50 @@ PINS = {
     "actions/upload-artifact": "043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1",
 }
 # An Enterprise Server lacks the service that later versions use.
-_FOR_SERVER = {
+_ENTERPRISE_SERVER_PINS = {
     "actions/download-artifact": "ad191675b41f6a5b46da9a048cb6893812da158b # v3.1.0-node20",
     "actions/upload-artifact": "c24449f33cd45d4826c6702db7e49f7cdb9b551d # v3.2.1-node20",
 }
-_GIVEN = re.compile(r"([0-9a-f]{40})(?:[ #]+([\w.-]+))?", re.ASCII)
+# Matches a value of github.pins: 40 hex digits, perhaps followed by " v7.0.1" or " # v7.0.1".
+_CONFIGURED_PIN = re.compile(r"(?P<commit>[0-9a-f]{40})(?:[ #]+(?P<tag>[\w.-]+))?", re.ASCII)
+# Matches what follows the "@" in a workflow: 40 hex digits, perhaps followed by " # v7.0.1".
+_RENDERED_PIN = r"[0-9a-f]{40}(?: +#.*)?"
 
 
-def check_pins(own: Mapping[str, str], problems: Problems) -> None:
-    for action, pin in own.items():
+def check_pins(configured: Mapping[str, str], problems: Problems) -> None:
+    """Add a problem for each entry of `github.pins` that is for no action of ours, or no commit."""
+    for action, pin in configured.items():
         if action not in PINS:
             problems.add(action, f'the workflows do not use "{action}"', suggest(action, PINS))
-        elif not _GIVEN.fullmatch(pin):
+        elif not _CONFIGURED_PIN.fullmatch(pin):
             fix = 'Give the full commit, and its tag if you like: "<40 hex digits> v7.0.1".'
             problems.add(pin, f'"{pin}" is not a commit; a tag can be moved', fix)
 
 
-def pinned(action: str, github: GitHub, rendered: str) -> str:
-    """Write what follows `uses`: matrix.yaml's pin, else that in the `rendered` file, else ours."""
-    repository = "/".join(action.split("/")[:2])
-    if given := _GIVEN.fullmatch(github.pins.get(repository, "")):
-        return f"{action}@{given[1]}" + (f" # {given[2]}" if given[2] else "")
-    ours = (PINS | _FOR_SERVER if github.enterprise_server else PINS)[repository]
-    kept = re.search(rf"uses: {action}@([0-9a-f]{{40}}(?: +#.*)?)$", rendered, re.MULTILINE)
-    if kept and (repository not in _FOR_SERVER or ("# v3" in kept[1]) == ("# v3" in ours)):
-        return f"{action}@{kept[1]}"
-    return f"{action}@{ours}"
+def pinned_action(action: str, github: GitHub, existing_workflow: str) -> str:
+    """Write what follows `uses:`, such as "actions/cache/save@<commit> # v6.1.0".
+
+    The pin is that of matrix.yaml, else that in the text of `existing_workflow`, else ours.
+    """
+    repository = "/".join(action.split("/")[:2])  # "actions/cache" for "actions/cache/save"
+    configured = _CONFIGURED_PIN.fullmatch(github.pins.get(repository, ""))
+    if configured:
+        comment = f" # {configured['tag']}" if configured["tag"] else ""
+        return f"{action}@{configured['commit']}{comment}"
+
+    our_pin = PINS[repository]
+    if github.enterprise_server:
+        our_pin = _ENTERPRISE_SERVER_PINS.get(repository, our_pin)
+
+    existing = re.search(rf"uses: {action}@({_RENDERED_PIN})$", existing_workflow, re.MULTILINE)
+    if not existing:
+        return f"{action}@{our_pin}"
+    existing_pin = existing[1]
+    # When `enterprise-server` has been switched, the old pin is for the other kind of server.
+    if repository in _ENTERPRISE_SERVER_PINS and _is_v3(existing_pin) != _is_v3(our_pin):
+        return f"{action}@{our_pin}"
+    return f"{action}@{existing_pin}"
+
+
+def _is_v3(pin: str) -> bool:
+    return "# v3" in pin

@@ -2,12 +2,13 @@
 
 import json
 import os
+from collections.abc import Sequence
 
 import msgspec
 
 from pipelines.config.model import Config
 from pipelines.github.event import Event, append_to
-from pipelines.github.runners import Runners
+from pipelines.github.runners import Runners, Shard
 from pipelines.images.remotes import pin_dependencies
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.plan import Plan, Run, make_plan
@@ -18,53 +19,83 @@ from pipelines.results.storage import prepare_output
 
 
 def plan_for_event(project: Project, event: Event) -> tuple[Plan, StoredPlan]:
+    """Plan the event's runs, store the plan, and give the workflow its matrix of jobs."""
     github = project.config.github
-    base = event.base(project.repository)
+    base = event.merge_target(project.repository)
     changes = changes_since(project, base) if base else None
     choice = Choice(matrix=True, tier=event.tier(github), since=base)
-    plan = make_plan(project.matrix, choice, changes=changes)
-    left_out: dict[Run, str] = {}
-    for run in plan.runs:
-        inherited = (left_out[need] for need in run.needs if need in left_out)
-        if reason := _obstacle(run, project.config, event) or next(inherited, None):
-            left_out[run] = reason
-    runs = [run for run in plan.runs if run not in left_out]
-    plan = Plan(plan.tier, runs, plan.why, plan.base or event.previous(project.repository))
+    wanted = make_plan(project.matrix, choice, changes=changes)
+
+    left_out = _left_out_runs(wanted.runs, project.config, event)
+    runs = [run for run in wanted.runs if run not in left_out]
+    compared_with = wanted.base or event.previous_commit(project.repository)
+    plan = Plan(wanted.tier, runs, wanted.why, compared_with)
     shards = Runners(github).pack(runs)
-    index = {run: number for number, run in enumerate(runs)}
+
+    index_of = {run: index for index, run in enumerate(runs)}
+    shard_indices = []
+    handed_over: set[int] = set()
+    for shard in shards:
+        shard_indices.append([index_of[run] for run in shard.runs])
+        handed_over.update(index_of[build] for build in shard.received_builds)
     stored = msgspec.structs.replace(
         stored_plan(plan, project.commit),
         left_out=[PlannedRun.of(run.id, reason) for run, reason in left_out.items()],
-        shards=[[index[run] for run in shard.runs] for shard in shards],
-        handed_over=sorted({index[run] for shard in shards for run in shard.takes}),
-        later=[number for number, shard in enumerate(shards, 1) if shard.takes],
+        shards=shard_indices,
+        handed_over=sorted(handed_over),
+        later=[number for number, shard in enumerate(shards, 1) if shard.received_builds],
         dependencies=pin_dependencies(project, runs),
         refresh=event.name == "schedule",
     )
     prepare_output(project.output)
     write_plan(project.output, stored)
-    entries = [shard.matrix_entry(number, len(shards)) for number, shard in enumerate(shards, 1)]
-    outputs = {"shards": entries}
-    if has_later_shards(project):
-        outputs["first"] = [each for each in entries if "later" not in each]
-        outputs["later"] = [each for each in entries if "later" in each]
-    for name, value in outputs.items():
-        append_to("GITHUB_OUTPUT", f"{name}={json.dumps(value, separators=(',', ':'))}\n")
-    if event.name == "merge_group":  # only there does GitHub not give the plain name
-        append_to("GITHUB_OUTPUT", f"target={event.target or os.environ.get('GITHUB_REF_NAME')}\n")
+    _write_job_outputs(project, event, shards)
     return plan, stored
 
 
 def has_later_shards(project: Project) -> bool:
-    """Say whether a job may take its build from another runner."""
+    """Say whether a job may take its build from another runner, and so must start later."""
     return any(job.spec.runs_on and job.needs for job in project.matrix.variants)
 
 
-def _obstacle(run: Run, config: Config, event: Event) -> str | None:
-    """Say why a run cannot be done for this event, if it cannot."""
+def _left_out_runs(runs: Sequence[Run], config: Config, event: Event) -> dict[Run, str]:
+    """Find the runs that this event cannot have, and the runs that need them, with the reasons."""
+    reasons: dict[Run, str] = {}
+    for run in runs:
+        own_reason = _why_impossible(run, config, event)
+        left_out_needs = [need for need in run.needs if need in reasons]
+        if own_reason:
+            reasons[run] = own_reason
+        elif left_out_needs:
+            reasons[run] = reasons[left_out_needs[0]]
+    return reasons
+
+
+def _why_impossible(run: Run, config: Config, event: Event) -> str | None:
+    """Say why a run cannot be done for this event, or return None if it can."""
     if event.is_from_fork and not Runners(config.github).is_open_to_forks(run):
         return "a fork gets only the standard runners and those of github.fork-runners"
-    secrets = () if run.is_build else (*config.secrets, *run.job.spec.secrets)
-    if run.cell and config.github.registry is False:  # so its image must be built on the spot
-        secrets += (*run.cell.raw_settings.setup_secrets, *run.job.spec.setup_secrets)
-    return "forks and Dependabot get no secrets" if secrets and not event.has_secrets else None
+    secrets: list[str] = []
+    if not run.is_build:
+        secrets += [*config.secrets, *run.job.spec.secrets]
+    if run.cell and config.github.registry is False:  # so the run must build its own image
+        secrets += [*run.cell.raw_settings.setup_secrets, *run.job.spec.setup_secrets]
+    if secrets and not event.has_secrets:
+        return "forks and Dependabot get no secrets"
+    return None
+
+
+def _write_job_outputs(project: Project, event: Event, shards: Sequence[Shard]) -> None:
+    """Set the plan job's outputs, from which the workflow makes its other jobs."""
+    entries = [shard.matrix_entry(number, len(shards)) for number, shard in enumerate(shards, 1)]
+    outputs = {"shards": entries}
+    if has_later_shards(project):
+        outputs["first"] = [entry for entry in entries if "later" not in entry]
+        outputs["later"] = [entry for entry in entries if "later" in entry]
+    for name, value in outputs.items():
+        compact_json = json.dumps(value, separators=(",", ":"))
+        append_to("GITHUB_OUTPUT", f"{name}={compact_json}\n")
+    # For any other event, GitHub itself gives the workflow the branch's plain name.
+    if event.name == "merge_group":
+        target = event.target_branch or os.environ.get("GITHUB_REF_NAME")
+        append_to("GITHUB_OUTPUT", f"target={target}\n")

@@ -2,24 +2,30 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipelines.config.model import GitHub
 from pipelines.errors import InputError
+from pipelines.matrix.cells import Cell
 from pipelines.matrix.plan import Run, with_needs
 from pipelines.matrix.shards import connected, split
 from pipelines.support.text import comma_separated, count, digest
 
-HOSTED = {"amd64": "ubuntu-24.04", "arm64": "ubuntu-24.04-arm"}
-MOST_JOBS = 256
+HOSTED_RUNNERS = {"amd64": "ubuntu-24.04", "arm64": "ubuntu-24.04-arm"}
+MOST_JOBS = 256  # GitHub's limit for one matrix
 
-_IMAGE_MINUTES = 30
-_HOSTED_MINUTES = 360
-_SELF_HOSTED_MINUTES = 5 * 24 * 60
+_IMAGE_MINUTES = 30  # added to a job's time limit, for making its images
+_MOST_HOSTED_MINUTES = 360
+_MOST_SELF_HOSTED_MINUTES = 5 * 24 * 60
 _LONGEST_NAME = 85  # GitHub cuts a job's name at 100
+_MOST_JOBS_NAMED = 4
+_KEY_HALF_LENGTH = 8
+# Matches "ubuntu-latest", "ubuntu-24.04" and "ubuntu-24.04-arm".
+_HOSTED_LABEL = re.compile(r"ubuntu-(latest|slim|[\d.]+(-arm)?)")
 
 Labels = tuple[str, ...]
+"""The `runs-on` of a GitHub job."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,127 +34,181 @@ class Shard:
 
     labels: Labels
     runs: list[Run]
-    takes: frozenset[Run] = frozenset()
-    """The builds that another runner does for it, before it starts."""
+    received_builds: frozenset[Run] = frozenset()
+    """The builds that another runner does before this shard starts."""
 
     @property
     def name(self) -> str:
-        """What is in it, such as "build, unit in 3 cells: debian-13, gcc"."""
-        jobs = comma_separated(dict.fromkeys(run.job.job for run in self.runs), 4)
-        return (f"{jobs} in {self.cells}" if self.cells else jobs)[:_LONGEST_NAME]
+        """The GitHub job's name, such as "build, unit in 3 cells: debian-13, gcc"."""
+        name = comma_separated(dict.fromkeys(run.job.job for run in self.runs), _MOST_JOBS_NAMED)
+        cells = self.describe_cells()
+        if cells:
+            name += f" in {cells}"
+        return name[:_LONGEST_NAME]
 
-    @property
-    def cells(self) -> str:
-        cells = list(dict.fromkeys(run.cell for run in self.runs if run.cell))
-        if len(cells) < 2:
-            return "".join(cell.id for cell in cells)
-        values = {axis: dict.fromkeys(c.values[axis] for c in cells) for axis in cells[0].values}
-        told = [
-            "/".join(own) if axis in ("distro", "compiler") else f"{axis}={next(iter(own))}"
-            for axis, own in values.items()
-            if len(own) == 1 or axis in ("distro", "compiler")
-        ]
-        return f"{count(len(cells), 'cell')}: {', '.join(told)}".removesuffix(": ")
+    def describe_cells(self) -> str:
+        """Name the only cell, or sum up several, as in "4 cells: debian-13, gcc/clang, cuda=13.0".
+
+        Every distro and compiler is listed. Another axis is named only if all cells agree on it.
+        """
+        cells = self._cells()
+        if not cells:
+            return ""
+        if len(cells) == 1:
+            return cells[0].id
+        traits = []
+        for axis in cells[0].values:
+            values = list(dict.fromkeys(cell.values[axis] for cell in cells))
+            if axis in ("distro", "compiler"):
+                traits.append("/".join(values))
+            elif len(values) == 1:
+                traits.append(f"{axis}={values[0]}")
+        return f"{count(len(cells), 'cell')}: {', '.join(traits)}".removesuffix(": ")
 
     def matrix_entry(self, number: int, total: int) -> dict[str, object]:
         """Describe the job for the workflow's matrix.
 
-        Small, since a job's outputs are limited; the runs themselves travel in the plan.
+        The entry is small, since a job's outputs are limited. The runs travel in the stored plan.
         """
-        cells = list(dict.fromkeys(run.cell for run in self.runs if run.cell))
-        toolchains = sorted({(c.value("distro"), c.value("compiler")) for c in cells})
-        # The first half alone finds the cache of a job that is much like this one.
-        cache = f"{digest(self.labels, toolchains)[:8]}-{digest([c.id for c in cells])[:8]}"
-        most = _HOSTED_MINUTES if is_hosted(self.labels) else _SELF_HOSTED_MINUTES
-        seconds = sum(run.timeout * (1 + (run.job.spec.retries or 0)) for run in self.runs)
-        return {
+        cells = self._cells()
+        toolchains = sorted({(cell.value("distro"), cell.value("compiler")) for cell in cells})
+        # The key's first half alone finds the cache of a job that is much like this one.
+        toolchains_key = digest(self.labels, toolchains)[:_KEY_HALF_LENGTH]
+        cells_key = digest([cell.id for cell in cells])[:_KEY_HALF_LENGTH]
+        # A self-hosted runner stays, and keeps its own caches.
+        uses_cache = cells and "self-hosted" not in self.labels
+        entry: dict[str, object] = {
             "number": number,
             "shard": f"{number}/{total}",
             "name": self.name,
             "runs-on": list(self.labels),
-            "minutes": min(most, _IMAGE_MINUTES + math.ceil(seconds / 60)),
-            # A runner that stays keeps its own caches.
-            "cache": cache if cells and "self-hosted" not in self.labels else "",
-            "similar": cache.partition("-")[0],
-            **({"later": True} if self.takes else {}),
+            "minutes": self._timeout_minutes(),
+            "cache": f"{toolchains_key}-{cells_key}" if uses_cache else "",
+            "similar": toolchains_key,
         }
+        if self.received_builds:
+            entry["later"] = True
+        return entry
 
+    def _cells(self) -> list[Cell]:
+        return list(dict.fromkeys(run.cell for run in self.runs if run.cell))
 
-def is_hosted(labels: Labels) -> bool:
-    return len(labels) == 1 and bool(re.fullmatch(r"ubuntu-(latest|slim|[\d.]+(-arm)?)", labels[0]))
+    def _timeout_minutes(self) -> int:
+        """Allow for each try of each run to use its whole time, as far as GitHub permits."""
+        seconds = sum(run.timeout * (1 + (run.job.spec.retries or 0)) for run in self.runs)
+        limit = _MOST_HOSTED_MINUTES if _is_hosted(self.labels) else _MOST_SELF_HOSTED_MINUTES
+        return min(limit, _IMAGE_MINUTES + math.ceil(seconds / 60))
 
 
 @dataclass(frozen=True, slots=True)
 class Runners:
-    """The choice of a runner for each run of a project."""
+    """Chooses a runner for each run of a project, and packs the runs into shards."""
 
     github: GitHub
 
-    def usual(self, arch: str = "amd64") -> Labels:
+    def default(self, arch: str = "amd64") -> Labels:
         """Return the labels for work that names no runner."""
-        return tuple(map(str, self.github.runs_on or [HOSTED.get(arch, HOSTED["amd64"])]))
+        if self.github.runs_on:
+            return tuple(map(str, self.github.runs_on))
+        return (HOSTED_RUNNERS.get(arch, HOSTED_RUNNERS["amd64"]),)
 
     def labels_of(self, run: Run) -> Labels:
         """Choose a run's runner: its job's, else that of a job that it needs, else its cell's."""
-        jobs = sorted(with_needs([run]), key=lambda r: (r is not run, r.is_build, str(r)))
-        if own := next((each for each in jobs if each.job.spec.runs_on), None):
-            spec = own.cell.render(own.job.spec) if own.cell else own.job.spec
-            return tuple(map(str, spec.runs_on or ()))
-        if run.cell and run.cell.raw_settings.runs_on:
+        # The run itself comes first, and builds come last.
+        candidates = sorted(
+            with_needs([run]), key=lambda other: (other is not run, other.is_build, str(other))
+        )
+        for candidate in candidates:
+            spec = candidate.job.spec
+            if spec.runs_on:
+                if candidate.cell:
+                    spec = candidate.cell.render(spec)
+                return tuple(map(str, spec.runs_on or ()))
+        if not run.cell:
+            return self.default()
+        if run.cell.raw_settings.runs_on:
             return tuple(map(str, run.cell.settings.runs_on or ()))
-        return self.usual(run.cell.value("arch") if run.cell else "")
+        return self.default(run.cell.value("arch"))
 
     def is_open_to_forks(self, run: Run) -> bool:
+        """Say whether a fork's pull request may use a run's runner."""
         labels = self.labels_of(run)
-        allowed = {name.lower() for name in self.github.fork_runners}
-        return is_hosted(labels) or all(label.lower() in allowed for label in labels)
+        allowed = {label.lower() for label in self.github.fork_runners}
+        return _is_hosted(labels) or all(label.lower() in allowed for label in labels)
 
-    def for_all(self, runs: Sequence[Run]) -> Labels | None:
-        """Return the labels of a runner that can do every run, or None."""
-        special = set(map(self.labels_of, runs)) - {self.usual()}
-        if len(special) > 1 or len(_architectures(runs)) > 1:
-            return None
-        return special.pop() if special else self.usual()
-
-    def fewest(self, runs: Sequence[Run]) -> list[Shard]:
-        """Pack runs into one job if a runner can do them all, and else one for each runner."""
-        if labels := self.for_all(runs):
+    def pack_into_fewest(self, runs: Sequence[Run]) -> list[Shard]:
+        """Pack runs into one job if a runner can do them all, and else into one for each runner."""
+        labels = self._runner_for_all(runs)
+        if labels:
             return [Shard(labels, list(runs))]
-        return self.pack(runs, len(set(map(self.labels_of, runs))))
+        runner_count = len({self.labels_of(run) for run in runs})
+        return self.pack(runs, runner_count)
 
     def pack(self, runs: Sequence[Run], most_jobs: int = 0) -> list[Shard]:
         """Pack runs into at most this many jobs, by default `max-jobs`.
 
-        A shard lists all that its runs need. It takes a build from that build's own runner, and
-        does any other such need again.
+        A shard lists all that its runs need. It receives a build from that build's own runner, and
+        repeats any other need that belongs to another runner.
         """
         most_jobs = most_jobs or self.github.max_jobs
-        by_runner: dict[Labels, list[Run]] = {}
+        runs_by_runner: dict[Labels, list[Run]] = {}
         for run in runs:
-            by_runner.setdefault(self.labels_of(run), []).append(run)
-        if len(by_runner) > most_jobs:
-            cause = f"the plan needs {count(len(by_runner), 'kind')} of runner"
+            runs_by_runner.setdefault(self.labels_of(run), []).append(run)
+        if len(runs_by_runner) > most_jobs:
+            cause = f"the plan needs {count(len(runs_by_runner), 'kind')} of runner"
             raise InputError(cause, f"Raise github.max-jobs from {most_jobs}.")
-        for labels, own in by_runner.items():
-            wanted = with_needs(own)
-            by_runner[labels] = [run for run in runs if run in wanted]
-            if any(len(_architectures(with_needs([run]))) > 1 for run in own):
-                fix = "Runs that need each other share a runner. Remove the need, or the once."
-                raise InputError("a run needs one of another architecture", fix)
-        sizes = {labels: len(connected(own)) for labels, own in by_runner.items()}
-        jobs = dict.fromkeys(by_runner, 1)
-        for _ in range(min(most_jobs, sum(sizes.values())) - len(jobs)):
-            jobs[max(jobs, key=lambda labels: sizes[labels] / jobs[labels])] += 1
-        return [
-            Shard(
-                labels,
-                part,
-                frozenset(r for r in part if r.is_build and self.labels_of(r) != labels),
-            )
-            for labels, own in by_runner.items()
-            for part in split(own, jobs[labels])
-            if part
-        ]
+        _refuse_needs_across_architectures(runs)
+
+        work_by_runner: dict[Labels, list[Run]] = {}
+        for labels, own_runs in runs_by_runner.items():
+            needed = with_needs(own_runs)
+            work_by_runner[labels] = [run for run in runs if run in needed]  # in the plan's order
+
+        job_counts = _share_out_jobs(work_by_runner, most_jobs)
+        shards = []
+        for labels, work in work_by_runner.items():
+            for part in split(work, job_counts[labels]):
+                if part:
+                    shards.append(Shard(labels, part, self._builds_done_elsewhere(part, labels)))
+        return shards
+
+    def _runner_for_all(self, runs: Sequence[Run]) -> Labels | None:
+        """Return the labels of a runner that can do every run, or None."""
+        special_runners = {self.labels_of(run) for run in runs} - {self.default()}
+        if len(special_runners) > 1 or len(_architectures(runs)) > 1:
+            return None
+        return special_runners.pop() if special_runners else self.default()
+
+    def _builds_done_elsewhere(self, runs: Sequence[Run], labels: Labels) -> frozenset[Run]:
+        """Return the builds among `runs` whose own runner is not that of `labels`."""
+        builds = [run for run in runs if run.is_build]
+        return frozenset(build for build in builds if self.labels_of(build) != labels)
+
+
+def _is_hosted(labels: Labels) -> bool:
+    """Say whether labels name one of GitHub's standard Ubuntu runners."""
+    return len(labels) == 1 and bool(_HOSTED_LABEL.fullmatch(labels[0]))
+
+
+def _share_out_jobs(
+    work_by_runner: Mapping[Labels, list[Run]], most_jobs: int
+) -> dict[Labels, int]:
+    """Give each kind of runner one job, and each further job to the kind with the fullest jobs."""
+    # A group of connected runs cannot be split, so more jobs than groups would be of no use.
+    group_counts = {labels: len(connected(work)) for labels, work in work_by_runner.items()}
+    total_jobs = min(most_jobs, sum(group_counts.values()))
+    job_counts = dict.fromkeys(work_by_runner, 1)
+    for _ in range(total_jobs - len(job_counts)):
+        fullest = max(job_counts, key=lambda labels: group_counts[labels] / job_counts[labels])
+        job_counts[fullest] += 1
+    return job_counts
+
+
+def _refuse_needs_across_architectures(runs: Iterable[Run]) -> None:
+    for run in runs:
+        if len(_architectures(with_needs([run]))) > 1:
+            fix = "Runs that need each other share a runner. Remove the need, or the once."
+            raise InputError("a run needs one of another architecture", fix)
 
 
 def _architectures(runs: Iterable[Run]) -> set[str]:

@@ -1,13 +1,10 @@
-"""A report on GitHub: the step summary, annotations on source lines, and the comment's text."""
+"""A report on a workflow run's page: the step summary, and annotations on source lines."""
 
 import os
 import posixpath
 import re
 
-import msgspec
-
-from pipelines.github.comment import MOST_CHARACTERS
-from pipelines.github.event import Event, append_to
+from pipelines.github.event import append_to
 from pipelines.project.project import Project
 from pipelines.report.commands import Commands
 from pipelines.report.markdown import render_markdown
@@ -17,44 +14,43 @@ from pipelines.support.actions import annotate
 
 _SUMMARY_BYTES = 1024 * 1024
 _MOST_ANNOTATIONS = 10
-_MOST_MESSAGE = 4000
+_LONGEST_MESSAGE = 4000
+_LONGEST_TITLE = 250
+# Matches "src/net.c:42", and nvcc's "kernel.cu(42".
+_FILE_AND_LINE = re.compile(r"([^\s:(]+)[:(](\d+)")
 
 
 def show_on_github(project: Project, report: Report, commands: Commands) -> None:
+    """Write the step summary, and annotate the gate's objections, the failures and the findings."""
     append_to("GITHUB_STEP_SUMMARY", render_markdown(report, commands, most_bytes=_SUMMARY_BYTES))
     for threshold in report.unjudged:
         annotate("warning", f"{threshold}.", title="A threshold was not judged")
     for objection in report.objections:
         annotate("error", f"{objection}.", title="The gate is red")
+
     for failure in failures(report, commands)[:_MOST_ANNOTATIONS]:
         level = "warning" if failure.group.first.allowed else "error"
-        message = f"{failure.line}\n{failure.details['rerun']}"[:_MOST_MESSAGE]
-        annotate(level, message, title=failure.heading[:250], **_source_line(project, failure))
-    for each in findings(report, _MOST_ANNOTATIONS)[1]:
-        found = each.finding
-        if found.source and each.standing != "old":
-            title = f"{found.tool}: {found.rule}"
-            message = f"{found.message}\n{each.extent}"
-            annotate("warning", message, title=title, file=found.file, line=str(found.line))
+        message = f"{failure.line}\n{failure.details['rerun']}"[:_LONGEST_MESSAGE]
+        title = failure.heading[:_LONGEST_TITLE]
+        annotate(level, message, title=title, **_location_properties(project, failure))
+
+    for text in findings(report, _MOST_ANNOTATIONS).texts:
+        finding = text.finding
+        if finding.source and text.standing != "old":
+            title = f"{finding.tool}: {finding.rule}"
+            message = f"{finding.message}\n{text.extent}"
+            annotate("warning", message, title=title, file=finding.file, line=str(finding.line))
 
 
-def _source_line(project: Project, failure: Failure) -> dict[str, str]:
-    """Only a file that the repository has can be annotated."""
-    for name, line in re.findall(r"([^\s:(]+)[:(](\d+)", failure.line):
-        for path in map(posixpath.normpath, (posixpath.join(project.source_prefix, name), name)):
-            if not path.startswith(("/", "..")) and os.path.isfile(project.root / path):
-                return {"file": path, "line": line}
-    return {}
+def _location_properties(project: Project, failure: Failure) -> dict[str, str]:
+    """Return an annotation's `file` and `line`, if the failure names a file of the repository.
 
-
-def comment_text(report: Report | None, event: Event, commands: Commands) -> str:
-    """Write the comment.
-
-    The commit and the verdict are the event's: the report may be a fork's own invention.
+    No other file can be annotated.
     """
-    run = {key: event.get(f"workflow_run.{key}") for key in ("head_sha", "html_url", "conclusion")}
-    if report is None or (report.verdict.passed and run["conclusion"] != "success"):
-        ending = f"ended as {run['conclusion']} at {run['head_sha']}"
-        return f"## No report\n\nThe workflow {ending}. [Logs]({run['html_url']})\n"
-    at_head = msgspec.structs.replace(report, commit=run["head_sha"])
-    return render_markdown(at_head, commands, logs=run["html_url"], most_bytes=MOST_CHARACTERS)
+    for file_name, line_number in _FILE_AND_LINE.findall(failure.line):
+        for candidate in (posixpath.join(project.source_prefix, file_name), file_name):
+            path = posixpath.normpath(candidate)
+            is_outside = path.startswith(("/", ".."))
+            if not is_outside and os.path.isfile(project.root / path):
+                return {"file": path, "line": line_number}
+    return {}

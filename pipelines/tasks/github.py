@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from pipelines.errors import ExitStatus, InputError, MachineError
-from pipelines.github.comment import post_comment
+from pipelines.github.comment import comment_text, post_comment
 from pipelines.github.event import Event
 from pipelines.github.rest import Api
-from pipelines.github.summary import comment_text
 from pipelines.github.workflows import pending_changes
 from pipelines.project.project import shown
 from pipelines.report.commands import Commands

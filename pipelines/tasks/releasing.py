@@ -57,7 +57,7 @@ def _builder(task: BuildFlags, project: Project, shard: str | None = None) -> It
     def cut_shard(tagged: Project, plan: Plan) -> Plan:
         if not shard:
             return plan
-        parts = Runners(tagged.config.github).fewest(plan.runs)
+        parts = Runners(tagged.config.github).pack_into_fewest(plan.runs)
         index, total = parse_shard(shard)
         if total != len(parts):
             raise InputError(f"this release has {count(len(parts), 'shard')}, not {total}")

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from pipelines.config.model import GitHub
-from pipelines.github.filters import push_filter
+from pipelines.github.context import push_filter
 from pipelines.github.installing import locked_requirements
 from pipelines.github.runners import Runners
 from pipelines.matrix.choice import Choice
