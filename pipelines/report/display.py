@@ -13,6 +13,7 @@ from pipelines.report.style import STATUS_COLOURS, Style, status_word
 from pipelines.results.result import Result
 from pipelines.support import secrets
 from pipelines.support.actions import fold, is_on_github
+from pipelines.support.debug import ignoring
 from pipelines.support.progress import Activity, Progress
 from pipelines.support.text import duration, printable
 
@@ -22,32 +23,40 @@ if TYPE_CHECKING:
 
 
 Streaming = Literal["plain", "tagged"] | None
+"""How runs' output is shown as it happens: as it is, after each run's title, or not at all."""
 
-_WIDEST_LINE = 50
-_MOST_BYTES_SHOWN = 4 << 20
+_WIDEST_LAST_LINE = 50
+_MOST_LOG_BYTES = 4 << 20
 
 
 class Display(Progress):
-    """Progress on a stream. On GitHub each run's log is shown when it ends, unless it `streams`."""
+    """Shows the progress of runs on a stream.
 
-    def __init__(self, stream: IO[str], total: int = 0, streams: Streaming = None) -> None:
+    A terminal gets a table of the current activities, which is redrawn. Any other stream gets a
+    line for each event. On GitHub each run's log follows when the run ends. With `streaming`, the
+    logs are shown as they are written, in place of both the table and the logs at the end.
+    """
+
+    def __init__(self, stream: IO[str], total_runs: int = 0, streaming: Streaming = None) -> None:
         super().__init__()
         self._stream = stream
         self._style = Style(stream)
-        self._total = total
-        self._done = 0
+        self._total_runs = total_runs
+        self._finished_runs = 0
         self._started = time.monotonic()
         self._lock = threading.RLock()
-        self._streams = streams
-        self._folds = is_on_github() and not streams
-        self._failures: list[Result] = []
+        self._streaming = streaming
+        self._folds_logs = is_on_github() and not streaming
+        self._failures_to_show: list[Result] = []
         is_terminal = stream.isatty() and os.environ.get("TERM", "dumb") != "dumb"
-        self._animates = is_terminal and not (streams or self._folds)
+        self._animates = is_terminal and not (streaming or self._folds_logs)
         self._live: Live | None = None
 
     def say(self, message: str) -> None:
+        """Print a message, above the live table if there is one, with logins in URLs hidden."""
         message = secrets.mask_logins(message)
-        with self._lock, contextlib.suppress(OSError):  # a closed terminal must not stop clean-up
+        # A closed terminal must not stop clean-up. It fails every line, so that is not logged.
+        with self._lock, contextlib.suppress(OSError):
             if self._live:
                 from rich.text import Text
 
@@ -56,60 +65,78 @@ class Display(Progress):
                 print(message, file=self._stream, flush=True)
 
     def relay(self, title: str, line: str) -> None:
-        if not (self._streams or self._folds):
+        """Print a line of a run's output, unless the run's whole log is shown anyway."""
+        if not (self._streaming or self._folds_logs):
             self.say(f"{self._style.dim(title)} {printable(line)}")
 
     def echo(self, title: str, lines: bytes) -> None:
-        if self._streams:
-            tag = f"{self._style.dim(title)} " if self._streams == "tagged" else ""
+        """Print a part of a run's log, if logs are streamed."""
+        if self._streaming:
+            tag = f"{self._style.dim(title)} " if self._streaming == "tagged" else ""
             self.say("\n".join(tag + printable(line) for line in lines.splitlines()))
 
     def began(self, activity: Activity) -> None:
+        """Show a new activity in the live table, or else in a line."""
         if self._animates:
-            self._go_live()
+            self._start_live_table()
         else:
             log = f"; its log is {shown(activity.log)}" if activity.log else ""
             self.say(f"started  {activity.title}{log}")
 
     def announce(self, activity: Activity, step: str) -> None:
+        """Note an activity's new step, and print it if no live table shows it."""
         if step != activity.step and not self._animates:
             self.say(f"         {activity.title}: {step}")
         super().announce(activity, step)
 
     def finished(self, result: Result) -> None:
-        self._done += 1
-        if not result.cached and not (self._animates and result.status in ("passed", "skipped")):
-            word = self._style.colour(f"{status_word(result):<8}", STATUS_COLOURS[result.status])
-            progress = [f"{self._done}/{self._total}"] if self._total else []
-            details = [*progress, duration(result.seconds)]
-            self.say(f"{word} {describe(result.id)} ({', '.join(details)})")
-        if self._folds and result.log and result.status in ("failed", "error"):
-            self._failures.append(result)
-        elif self._folds and result.log:
-            with self._lock, fold(f"{status_word(result)}: {describe(result.id)}", self._stream):
+        """Count a run that has ended, and print its outcome. On GitHub, also show its log."""
+        self._finished_runs += 1
+        progress_bar_suffices = self._animates and result.status in ("passed", "skipped")
+        if not result.cached and not progress_bar_suffices:
+            self.say(self._outcome_line(result))
+
+        if not (self._folds_logs and result.log):
+            return
+        if result.status in ("failed", "error"):
+            self._failures_to_show.append(result)
+        else:
+            with self._lock, fold(_log_heading(result), self._stream):
                 self._show_log(Path(result.log))
 
     def close(self) -> None:
         """End the display. The logs of failures come last, and in no fold."""
         self.pause()
-        for result in self._failures:
-            self.say(f"\n===== {status_word(result)}: {describe(result.id)}")
+        for result in self._failures_to_show:
+            self.say(f"\n===== {_log_heading(result)}")
             self._show_log(Path(str(result.log)))
 
     def pause(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
+        """Take the live table off the terminal, until the next activity begins."""
+        with self._lock, ignoring(OSError, doing="stopping the live display"):
             if self._live:
                 self._live.stop()
             self._live = None
 
+    def _outcome_line(self, result: Result) -> str:
+        """Write a run's status and name, followed by the count so far and the run's duration."""
+        status = self._style.colour(f"{status_word(result):<8}", STATUS_COLOURS[result.status])
+        details = duration(result.seconds)
+        if self._total_runs:
+            details = f"{self._finished_runs}/{self._total_runs}, {details}"
+        return f"{status} {describe(result.id)} ({details})"
+
     def _show_log(self, path: Path) -> None:
-        with contextlib.suppress(OSError), path.open("rb") as log:
-            if log.seek(max(0, path.stat().st_size - _MOST_BYTES_SHOWN)):
+        """Print a log, or only the end of a very long one."""
+        with ignoring(OSError, doing=f"showing {path}"), path.open("rb") as log:
+            skipped_bytes = max(0, path.stat().st_size - _MOST_LOG_BYTES)
+            log.seek(skipped_bytes)
+            if skipped_bytes:
                 self.say("This is the end of the log; the results artifact has it all.")
             self.say("\n".join(map(printable, log.read().splitlines())))
 
-    def _go_live(self) -> None:
-        """Only once there is work to show: a cached run should not pay for importing rich."""
+    def _start_live_table(self) -> None:
+        # Imported only once there is work to show: a cached run should not pay for rich.
         from rich.console import Console
         from rich.live import Live
 
@@ -120,6 +147,7 @@ class Display(Progress):
                 self._live.start()
 
     def _render(self) -> "RenderableType":
+        """Draw the current activities, each with its age and its log, above a progress bar."""
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
@@ -127,21 +155,29 @@ class Display(Progress):
 
         now = time.monotonic()
         rows = Table.grid(padding=(0, 2))
-        for each in list(self.activities):
-            age = Text(duration(int(now - each.started)), "dim", justify="right")
-            title = Text(each.title, no_wrap=True)
-            rows.add_row(age, title, Text(each.step, "cyan", no_wrap=True))
-            if each.log:
-                below = Text(printable(each.last_line)[:_WIDEST_LINE], "dim", no_wrap=True)
-                rows.add_row("", Text(shown(each.log), "dim"), below)
-        total = Table.grid(padding=(0, 2))
-        if self._total:
-            text = f"{self._done}/{self._total} runs, {duration(int(now - self._started))}"
-            total.add_row(ProgressBar(self._total, self._done, width=30), text)
-        return Group(rows, total)
+        for activity in list(self.activities):  # a copy, since other threads change the list
+            age = Text(duration(int(now - activity.started)), "dim", justify="right")
+            title = Text(activity.title, no_wrap=True)
+            rows.add_row(age, title, Text(activity.step, "cyan", no_wrap=True))
+            if activity.log:
+                last_line = printable(activity.last_line)[:_WIDEST_LAST_LINE]
+                log_path = Text(shown(activity.log), "dim")
+                rows.add_row("", log_path, Text(last_line, "dim", no_wrap=True))
+
+        footer = Table.grid(padding=(0, 2))
+        if self._total_runs:
+            bar = ProgressBar(self._total_runs, self._finished_runs, width=30)
+            elapsed = duration(int(now - self._started))
+            footer.add_row(bar, f"{self._finished_runs}/{self._total_runs} runs, {elapsed}")
+        return Group(rows, footer)
+
+
+def _log_heading(result: Result) -> str:
+    return f"{status_word(result)}: {describe(result.id)}"
 
 
 def display(
-    stream: IO[str], total: int = 0, streams: Streaming = None
+    stream: IO[str], total_runs: int = 0, streaming: Streaming = None
 ) -> contextlib.closing[Display]:
-    return contextlib.closing(Display(stream, total, streams))
+    """Open a Display for a `with` block, at whose end it is closed."""
+    return contextlib.closing(Display(stream, total_runs, streaming))
