@@ -4,7 +4,8 @@ import gc
 
 
 def main() -> None:
-    # Start-up makes no garbage, and a cached run is little else. Each task turns this back on.
+    """Run the command line, with the garbage collector off during the imports."""
+    # Start-up makes no garbage, and is most of a cached run. Each task turns the collector back on.
     gc.disable()
     from pipelines.tasks.program import main as run
 

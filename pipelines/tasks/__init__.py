@@ -5,6 +5,14 @@ from invoke.collection import Collection
 from pipelines.tasks.command import InvokeTask
 from pipelines.tasks.definitions import GROUPS
 
-namespace = Collection(*(InvokeTask(command) for group in GROUPS.values() for command in group))
+
+def _collect_tasks() -> Collection:
+    tasks: list[InvokeTask] = []
+    for commands in GROUPS.values():
+        tasks += map(InvokeTask, commands)
+    return Collection(*tasks)
+
+
+namespace = _collect_tasks()
 
 __all__ = ["namespace"]

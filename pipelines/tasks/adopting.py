@@ -1,4 +1,4 @@
-"""The bodies of the tasks for a project's first hour."""
+"""The bodies of the tasks that set a project up: `init`, `doctor` and `schema`."""
 
 import dataclasses
 import json
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from pipelines.adoption import starter
-from pipelines.adoption.doctor import examine
+from pipelines.adoption.doctor import Check, examine
 from pipelines.adoption.packages import packages_for, unchecked_packages
 from pipelines.adoption.survey import survey
 from pipelines.adoption.trial import Trial
@@ -21,74 +21,109 @@ from pipelines.report.display import display
 from pipelines.report.style import Style
 from pipelines.report.terminal import render_text
 from pipelines.results.report import Report
+from pipelines.results.verdict import Verdict
 from pipelines.runner.options import RunOptions
 from pipelines.runner.runner import open_runner
 from pipelines.runner.spec.systems import system_of
 from pipelines.support.progress import Progress
 from pipelines.tasks import definitions
-from pipelines.tasks.common import commands_of, emit, options_of, say
+from pipelines.tasks.common import commands_of, emit, options_of, progress_stream, say
 
 
 def init(task: definitions.InitTask) -> int:
+    """Write the starter files that are missing. With --try, build and repair matrix.yaml."""
     file = Path(FILE_NAME).absolute()
     program = commands_of(task).program
-    wanted = {"tasks.py": starter.TASKS} if task.tasks else {}
-    wanted |= {"noxfile.py": starter.NOXFILE} if task.nox else {}
-    new = [name for name in (FILE_NAME, *wanted) if not os.path.lexists(name)]
-    if not (new or task.try_):
+    contents = {}
+    if task.tasks:
+        contents["tasks.py"] = starter.TASKS
+    if task.nox:
+        contents["noxfile.py"] = starter.NOXFILE
+    names = [FILE_NAME, *contents]
+    new_names = [name for name in names if not os.path.lexists(name)]
+    if not (new_names or task.try_):
         fix = f"Nothing was changed. `{program} init --try` repairs {FILE_NAME}."
-        raise InputError(f"{' and '.join([FILE_NAME, *wanted])}: already here", fix)
-    with display(sys.stderr if task.json else sys.stdout) as shown:
-        if FILE_NAME in new:
-            wanted[FILE_NAME] = _first_matrix(file, options_of(task), shown)
-        for name in new:
+        raise InputError(f"{' and '.join(names)}: already here", fix)
+
+    with display(progress_stream(task)) as progress:
+        if FILE_NAME in new_names:
+            contents[FILE_NAME] = _first_matrix(file, options_of(task), progress)
+        for name in new_names:
             with Path(name).open("x", encoding="utf-8") as stream:
-                stream.write(wanted[name])
-        for name in {FILE_NAME: "", **wanted}:
-            shown.say(f"Wrote {name}" if name in new else f"Found {name}")
-        trial = Trial(file, options_of(task), shown, shown.finished)
+                stream.write(contents[name])
+        for name in names:
+            verb = "Wrote" if name in new_names else "Found"
+            progress.say(f"{verb} {name}")
+        trial = Trial(file, options_of(task), progress, progress.finished)
         verdict = trial.run() if task.try_ else None
-    data: dict[str, object] = {"written": new, "system": system_of(open_project(file)).name}
-    lines = [f"Next: `{program} init --try` builds and tests the first cell, and repairs the file."]
-    if verdict:
-        data["changes"] = [{"change": str(each), "why": each.comment} for each in trial.changes]
-        data["results"] = plain(verdict.results)
-        lines = ["", render_text(Report.of(verdict), commands_of(task), Style(sys.stdout)), ""]
-        lines += [f"In {FILE_NAME}: {each} ({each.comment})" for each in trial.changes]
-        tested = any(result.job == "unit" for result in verdict.results)
-        lines += [] if tested else ["No tests were found. To run some, add a job with `run`."]
-        has_failed = any(result.status in ("failed", "error") for result in verdict.results)
-        lines += ["Nothing is left to try." if has_failed else f"Next: {program} ci --matrix"]
-    emit(task, lambda: data, lambda: "\n".join(lines))
-    return verdict.status if verdict else ExitStatus.OK
+
+    data: dict[str, object] = {"written": new_names, "system": system_of(open_project(file)).name}
+    if not verdict:
+        hint = (
+            f"Next: `{program} init --try` builds and tests the first cell, and repairs the file."
+        )
+        emit(task, lambda: data, lambda: hint)
+        return ExitStatus.OK
+    data["changes"] = [{"change": str(edit), "why": edit.comment} for edit in trial.changes]
+    data["results"] = plain(verdict.results)
+    emit(task, lambda: data, lambda: _trial_text(task, trial, verdict))
+    return verdict.status
 
 
-def _first_matrix(file: Path, options: RunOptions, shown: Progress) -> str:
-    found = survey(file.parent)
-    project = Project(file, read_matrix(starter.first_matrix(found).encode(), file))
-    cell = project.matrix.tiers.resolve(project.matrix.tiers.names[0]).cells[0]
+def _trial_text(task: definitions.InitTask, trial: Trial, verdict: Verdict) -> str:
+    """Write how `init --try` ended, what it changed, and what the user should do next."""
+    commands = commands_of(task)
+    lines = ["", render_text(Report.of(verdict), commands, Style(sys.stdout)), ""]
+    lines += [f"In {FILE_NAME}: {edit} ({edit.comment})" for edit in trial.changes]
+    if not any(result.job == "unit" for result in verdict.results):
+        lines.append("No tests were found. To run some, add a job with `run`.")
+    if any(result.status in ("failed", "error") for result in verdict.results):
+        lines.append("Nothing is left to try.")
+    else:
+        lines.append(f"Next: {commands.program} ci --matrix")
+    return "\n".join(lines)
+
+
+def _first_matrix(file: Path, options: RunOptions, progress: Progress) -> str:
+    """Survey the sources, and return the text of a matrix.yaml with the packages that they need."""
+    surveyed = survey(file.parent)
+    # A draft with no packages gives us a cell, whose distro knows which package has which file.
+    draft = Project(file, read_matrix(starter.first_matrix(surveyed).encode(), file))
+    tiers = draft.matrix.tiers
+    first_cell = tiers.resolve(tiers.names[0]).cells[0]
     try:
-        with open_runner(project, options, shown) as runner:
-            packages = packages_for(found, partial(runner.providers, cell))
+        with open_runner(draft, options, progress) as runner:
+            packages = packages_for(surveyed, partial(runner.providers, first_cell))
     except PipelinesError as error:
-        shown.say(f"warning: some packages may be missing, with no file index: {error.cause}")
-        packages = unchecked_packages(found.needs)
-    names = [found.system, *found.languages, *(each.entry for each in packages)]
-    shown.say(f"Found: {', '.join(names)}")
-    return starter.first_matrix(found, packages)
+        progress.say(f"warning: some packages may be missing, with no file index: {error.cause}")
+        packages = unchecked_packages(surveyed.needs)
+    names = [surveyed.system, *surveyed.languages, *(package.entry for package in packages)]
+    progress.say(f"Found: {', '.join(names)}")
+    return starter.first_matrix(surveyed, packages)
 
 
 def doctor(task: definitions.DoctorTask) -> int:
+    """Check the project and the machine. Fail for a problem, but not for a warning."""
     checks = list(examine(task.file, options_of(task), say))
-    lines = []
-    for check in checks:
-        first, *rest = [*check.detail.splitlines(), *check.fix.splitlines()]
-        lines += [f"{check.status:<8} {check.name:<12} {first}", *(f"{'':22}{r}" for r in rest)]
-    emit(task, lambda: {"checks": list(map(dataclasses.asdict, checks))}, lambda: "\n".join(lines))
-    return ExitStatus.FAILED if any(each.status == "problem" for each in checks) else ExitStatus.OK
+    emit(
+        task,
+        lambda: {"checks": [dataclasses.asdict(check) for check in checks]},
+        lambda: "\n".join(map(_check_text, checks)),
+    )
+    has_problem = any(check.status == "problem" for check in checks)
+    return ExitStatus.FAILED if has_problem else ExitStatus.OK
+
+
+def _check_text(check: Check) -> str:
+    """Write a check as a row of a table, whose last column has the detail and then the fix."""
+    first_line, *other_lines = [*check.detail.splitlines(), *check.fix.splitlines()]
+    lines = [f"{check.status:<8} {check.name:<12} {first_line}"]
+    lines += [f"{'':<8} {'':<12} {line}" for line in other_lines]
+    return "\n".join(lines)
 
 
 def schema(task: definitions.SchemaTask) -> None:
+    """Print the JSON Schema of matrix.yaml, with the known values of each built-in axis."""
     catalogue = catalogue_of(Path.cwd())
     values = {axis: known_values(axis, catalogue) for axis in BUILT_IN}
     print(json.dumps(json_schema(values), indent=1))

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import json
 import os
 import pkgutil
@@ -28,25 +29,34 @@ T = TypeVar("T")
 
 DEBUG_LOG = "_debug.log"
 
+_LARGEST_NUMBER = 100_000
+
 
 class Flag(Generic[T]):
-    """A flag, declared on a task's class. On an instance of that class it is the flag's value."""
+    """A command-line flag, which is declared as an attribute of a task's class.
+
+    With `dry_run = Switch("...")` in the class, the task takes --dry-run, and `task.dry_run` on an
+    instance is the flag's value.
+    """
 
     kind: ClassVar[type] = str
+    """The type as which invoke parses the flag."""
     default: T
 
     def __init__(self, placeholder: str, help: str) -> None:
         self.placeholder = placeholder
+        """What stands for the value in the help, such as "PATH"."""
         self.help = help
 
     def __set_name__(self, owner: type, attribute: str) -> None:
         self.attribute = attribute
-        self.name = attribute.strip("_").replace("_", "-")
+        self.name = attribute.strip("_").replace("_", "-")  # "try" for `try_`
 
     def __get__(self, task: "Command", owner: type) -> T:
         return self.default  # a value that was given is on the instance, and comes first
 
     def parse(self, given: Any) -> T:
+        """Convert what invoke has parsed to the flag's value."""
         value: T = given
         return value
 
@@ -84,27 +94,34 @@ class Repeatable(Flag[tuple[str, ...]]):
 
 
 class Number(Flag[int | None]):
-    """A flag that takes a whole number. invoke would answer a wrong one with a traceback."""
+    """A flag that takes a whole number. We parse it, as invoke shows a traceback for a typo."""
 
     default = None
 
     def parse(self, given: Any) -> int:
-        if not (given.isascii() and given.isdecimal() and 0 < float(given) <= 100_000):
+        is_digits = given.isascii() and given.isdecimal()
+        # Unlike int, float takes any number of digits.
+        if not (is_digits and 0 < float(given) <= _LARGEST_NUMBER):
             raise InputError(f'--{self.name} takes a number from 1 up, not "{given}"', self.help)
         return int(given)
 
 
 class Command:
-    """A task. Its name is its class's, its summary the docstring, and its flags the attributes."""
+    """The base class of tasks. An instance holds the values of the flags of one call.
+
+    A subclass's name gives the task's name, its docstring is the summary in the help, and its
+    attributes of type Flag are the flags.
+    """
 
     body: ClassVar[str]
-    """The module and the function that do it. Only the one that runs is ever imported."""
+    """The function that does the work, as "module:function". It is imported only when it runs."""
 
     debug = Switch("Show the debug log as it is written to .pipelines/_debug.log.")
 
     def run(self) -> int | None:
         """Do the task, and return its exit status."""
-        status: int | None = pkgutil.resolve_name(f"{__package__}.{self.body}")(self)
+        body = pkgutil.resolve_name(f"{__package__}.{self.body}")
+        status: int | None = body(self)
         return status
 
     @classmethod
@@ -115,31 +132,37 @@ class Command:
     @classmethod
     def flags(cls) -> list[Flag[Any]]:
         """List the task's own flags first, then those that it shares."""
-        found: dict[str, Any] = {}
+        attributes: dict[str, Any] = {}
         for base in cls.__mro__:
-            found |= {name: value for name, value in vars(base).items() if name not in found}
-        return [value for value in found.values() if isinstance(value, Flag)]
+            for name, value in vars(base).items():
+                attributes.setdefault(name, value)  # a subclass's attribute hides its base's
+        return [value for value in attributes.values() if isinstance(value, Flag)]
 
 
 class _Argument(Argument):
     """An argument of invoke's that is quick to copy."""
 
     def __deepcopy__(self, memo: dict[int, object]) -> "_Argument":
-        """Copy it directly: invoke copies every flag of every task at each start."""
+        """Copy the attributes directly, since invoke copies every task's flags at each start."""
         twin = object.__new__(_Argument)
-        twin.__dict__ = {k: list(v) if isinstance(v, list) else v for k, v in vars(self).items()}
+        attributes = vars(self).copy()
+        for name, value in attributes.items():
+            if isinstance(value, list):
+                attributes[name] = value.copy()
+        twin.__dict__ = attributes
         return twin
 
 
 class InvokeTask(Task[Callable[..., None]]):
-    """A Command as invoke sees it."""
+    """Adapts a Command to invoke: its flags, its help, and its errors as exit statuses."""
 
     def __init__(self, command: type[Command]) -> None:
-        self._command = command
+        self._command_class = command
         self._flags = command.flags()
 
         def call(context: Context, **values: Any) -> None:
-            if status := self._execute(context, values):
+            status = self._execute(context, values)
+            if status:
                 raise Exit(code=status)
 
         call.__name__ = command.task_name()
@@ -148,41 +171,30 @@ class InvokeTask(Task[Callable[..., None]]):
         super().__init__(call, name=call.__name__, positional=positional, auto_shortflags=False)
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        return [
-            _Argument(
-                name=flag.name,
-                kind=flag.kind,
-                default=None if flag.kind is str else flag.kind(),
-                help=flag.help,
-                positional=isinstance(flag, Positional),
-                attr_name=flag.attribute if flag.attribute != flag.name else None,
-            )
-            for flag in self._flags
-        ]
+        """Describe the flags to invoke, which would otherwise read a function's signature."""
+        return [_argument_for(flag) for flag in self._flags]
 
     def usage(self) -> str:
-        words = [flag for flag in self._flags if isinstance(flag, Positional)]
-        options = [flag for flag in self._flags if flag not in words]
-        rows = [(flag.placeholder, flag.help) for flag in words]
+        """Write the text of `TASK --help`."""
+        positionals = [flag for flag in self._flags if isinstance(flag, Positional)]
+        options = [flag for flag in self._flags if flag not in positionals]
+        placeholders = [flag.placeholder for flag in positionals]
+        synopsis = " ".join([str(self.name), *placeholders, "[--options]"])
+        rows = [(flag.placeholder, flag.help) for flag in positionals]
         rows += [(f"--{flag.name} {flag.placeholder}", flag.help) for flag in options]
-        call = " ".join([str(self.name), *(flag.placeholder for flag in words), "[--options]"])
-        table = (f"  {name:<24} {text}" for name, text in rows)
-        return "\n".join([f"Usage: {call}", "", str(self.__doc__), "", *table])
+        table = [f"  {name:<24} {text}" for name, text in rows]
+        return "\n".join([f"Usage: {synopsis}", "", str(self.__doc__), "", *table])
 
     def _execute(self, context: Context, values: dict[str, Any]) -> int:
-        gc.freeze()
-        gc.enable()
-        secrets.declare_logins_in(" ".join([*sys.argv, *os.environ.values()]))
-        sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError):
-                stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        """Run the task with the flags' `values`. Return an exit status, even after an error."""
+        _prepare_process()
+        # invoke takes the "--help" of `run --help` for the positional word.
         if any(values.get(name) in ("--help", "-h") for name in self.positional):
             print(self.usage())
             return ExitStatus.OK
         try:
             with signals_as_interrupts(), _workflow_commands_off(values):
-                command = self._checked(context, values)
+                command = self._make_command(context, values)
                 # A dry run promises to change nothing.
                 is_dry = getattr(command, "dry_run", False)
                 log_file = None if is_dry else _debug_log_file(values.get("file"))
@@ -201,15 +213,16 @@ class InvokeTask(Task[Callable[..., None]]):
             report = f"{traceback.format_exc()}This is a bug in the toolkit; please report it."
             return _fail(report, ExitStatus.MACHINE, values)
 
-    def _checked(self, context: Context, values: dict[str, Any]) -> Command:
+    def _make_command(self, context: Context, values: dict[str, Any]) -> Command:
+        """Check the command line, and return the Command with its flags' values set."""
         words = sys.argv[1:]
         if "--" in words:
             raise InputError('words after "--" would be ignored', "Remove them.")
-        if context.config.run.dry:
+        if context.config.run.dry:  # invoke's own --dry
             if "dry-run" not in (flag.name for flag in self._flags):
                 raise InputError(f"{self.name} has no dry run", "`plan` lists what `ci` would do.")
             values = values | {"dry_run": True}
-        command = self._command()
+        command = self._command_class()
         for flag in self._flags:
             given = values.get(flag.attribute)
             if flag.kind is not bool:
@@ -219,7 +232,35 @@ class InvokeTask(Task[Callable[..., None]]):
         return command
 
 
+def _argument_for(flag: Flag[Any]) -> Argument:
+    """Translate a flag for invoke's parser."""
+    default = None if flag.kind is str else flag.kind()
+    attribute = flag.attribute if flag.attribute != flag.name else None
+    return _Argument(
+        name=flag.name,
+        kind=flag.kind,
+        default=default,
+        help=flag.help,
+        positional=isinstance(flag, Positional),
+        attr_name=attribute,
+    )
+
+
+def _prepare_process() -> None:
+    """Set up the garbage collector, the masking of logins and the output streams for a task."""
+    # __main__ turned the collector off for start-up, whose objects it need never look at.
+    gc.freeze()
+    gc.enable()
+    secrets.declare_logins_in(" ".join([*sys.argv, *os.environ.values()]))
+    # invoke turns bytecode off, and each start would then compile the task's modules again.
+    sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A stand-in, such as a StringIO, has none.
+            stream.reconfigure(errors="backslashreplace")
+
+
 def _run_logged(command: Command) -> int:
+    """Run a command, and put its arguments, time and exit status in the debug log."""
     with logged_call("pipelines", f"{shlex.join(sys.argv[1:])} (version {__version__})"):
         status = command.run() or ExitStatus.OK
     logger.debug("the exit status is %d", status)
@@ -231,6 +272,7 @@ def _debug_log_file(matrix_file: str | None) -> Path | None:
     from pipelines.project.project import OUTPUT_FOLDER, find_file  # --help needs neither
     from pipelines.results.storage import prepare_output
 
+    # The task itself reports a missing matrix.yaml, and there is no log yet to note an error in.
     with contextlib.suppress(PipelinesError, OSError):
         file = find_file(matrix_file)
         if file.is_file():
@@ -241,18 +283,27 @@ def _debug_log_file(matrix_file: str | None) -> Path | None:
 
 def _require_value(flag: Flag[Any], value: Any, words: Sequence[str]) -> None:
     """Refuse a flag without a value. invoke lets that pass, or takes the next flag for it."""
-    given = list(value or ()) if flag.kind is list else [] if value is None else [value]
+    texts: list[str] = []
+    if flag.kind is list:
+        texts += value or ()
+    elif value is not None:
+        texts.append(value)
     option = f"--{flag.name}"
-    following = [[*words, "--"][i + 1] for i, word in enumerate(words) if word == option]
-    if any(not text or text.startswith("--") for text in (*given, *following)):
-        what = (
-            f"the {flag.name} comes first" if isinstance(flag, Positional) else "it needs a value"
-        )
-        raise InputError(f"{option}: {what}", flag.help)
+    # A flag at the very end is followed by nothing, for which the empty text stands.
+    for word, next_word in itertools.pairwise([*words, ""]):
+        if word == option:
+            texts.append(next_word)
+
+    if any(not text or text.startswith("--") for text in texts):
+        if isinstance(flag, Positional):
+            raise InputError(f"{option}: the {flag.name} comes first", flag.help)
+        raise InputError(f"{option}: it needs a value", flag.help)
 
 
 def _fail(message: str, status: int, values: dict[str, Any]) -> int:
+    """Print an error, with --json also as JSON, and return `status`."""
     message = secrets.mask(message)
+    # If the streams are closed, the status is all that is left: the debug log has ended too.
     with contextlib.suppress(OSError), _workflow_commands_off(values):
         print(message, file=sys.stderr)
         if values.get("json"):
@@ -266,5 +317,6 @@ def _workflow_commands_off(values: dict[str, Any]) -> Iterator[None]:
     if not is_on_github():
         yield
         return
-    with commands_off(sys.stderr if values.get("json") else sys.stdout):
+    stream = sys.stderr if values.get("json") else sys.stdout
+    with commands_off(stream):
         yield

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import msgspec
 
@@ -30,16 +30,24 @@ T = TypeVar("T", bound=Command)
 
 
 def emit(task: flags.JsonFlag, data: Callable[[], object], text: Callable[[], str]) -> None:
+    """Print a task's outcome: `data` as JSON with --json, and else `text`. Only one is computed."""
     # json's own indenting is ten times slower.
     output = msgspec.json.format(json.dumps(data())) if task.json else text()
     print(secrets.mask_logins(output), flush=True)
 
 
 def say(message: str) -> None:
+    """Print a message to standard error, with logins in URLs hidden."""
     print(secrets.mask_logins(message), file=sys.stderr)
 
 
+def progress_stream(task: flags.JsonFlag) -> IO[str]:
+    """Return the stream for progress. With --json, standard output is for the JSON alone."""
+    return sys.stderr if task.json else sys.stdout
+
+
 def project_of(task: flags.FileFlag) -> Project:
+    """Open the task's project, and print the warnings about its matrix.yaml."""
     project = open_project(task.file)
     for warning in project.matrix.warnings:
         say(f"warning: {warning}")
@@ -47,6 +55,7 @@ def project_of(task: flags.FileFlag) -> Project:
 
 
 def choice_of(task: flags.ChoiceFlags, *, every_cell: bool = False) -> Choice:
+    """Gather the flags that choose cells and runs. `every_cell` implies --matrix."""
     return Choice(
         matrix=every_cell or task.matrix,
         tier=task.tier,
@@ -59,78 +68,124 @@ def choice_of(task: flags.ChoiceFlags, *, every_cell: bool = False) -> Choice:
 def plan_of(
     project: Project, choice: Choice, job: str | None = None, variant: str | None = None
 ) -> Plan:
+    """Plan the chosen runs of one job, or of every job. With --since, git says what changed."""
     changes = changes_since(project, choice.since) if choice.since else None
     return make_plan(project.matrix, choice, job, variant, changes)
 
 
 def shard_of(task: flags.ShardFlag, plan: Plan, packed: Sequence[Sequence[int]] = ()) -> Plan:
-    """Cut out the task's part of a plan. `packed` are the shards that a stored plan has made."""
+    """Narrow a plan to the task's --shard.
+
+    `packed` are the shards of a stored plan, each as indices into the plan's runs.
+    """
     if not task.shard:
         return plan
-    index, shards = parse_shard(task.shard)
-    parts = [[plan.runs[number] for number in part] for part in packed] or split(plan.runs, shards)
-    if len(parts) != shards:
-        raise InputError(f"the plan has {len(parts)} shards, not {shards}", "Plan again.")
-    if not (parts[index - 1] or flags_of(task, flags.ChoiceFlags).since):
-        fix = f"The plan makes at most {sum(map(bool, parts))} shards."
+    number, total = parse_shard(task.shard)
+    if packed:
+        parts = []
+        for indices in packed:
+            parts.append([plan.runs[index] for index in indices])
+    else:
+        parts = split(plan.runs, total)
+    if len(parts) != total:
+        raise InputError(f"the plan has {len(parts)} shards, not {total}", "Plan again.")
+
+    runs = parts[number - 1]
+    # With --since nobody can know beforehand how many shards will have work.
+    if not runs and not flags_of(task, flags.ChoiceFlags).since:
+        filled_count = sum(1 for part in parts if part)
+        fix = f"The plan makes at most {filled_count} shards."
         raise InputError(f"--shard {task.shard} leaves no run", fix)
-    return dataclasses.replace(plan, runs=parts[index - 1])
+    return dataclasses.replace(plan, runs=runs)
 
 
 def options_of(task: Command, project: Project | None = None, job: str | None = None) -> RunOptions:
-    engine = flags_of(task, flags.EngineFlag).engine or next(iter(ENGINES))
+    """Make the runner's options from the flags and the environment. --test applies to `job`."""
+    default_engine = next(iter(ENGINES))
+    engine = flags_of(task, flags.EngineFlag).engine or default_engine
     if engine not in ENGINES:
         raise InputError(f'unknown engine "{engine}"', suggest(engine, ENGINES))
-    nodes = flags_of(task, flags.NodeFlags)
-    running = flags_of(task, flags.RunFlags)
-    clusters = [LOCAL_CLUSTER, *(project.config.clusters if project else ())]
-    if nodes.cluster and nodes.cluster not in clusters:
-        raise InputError(f'unknown cluster "{nodes.cluster}"', suggest(nodes.cluster, clusters))
-    registry = flags_of(task, flags.ImageFlags).registry or os.environ.get("PIPELINES_REGISTRY")
-    token = os.environ.get("PIPELINES_REGISTRY_TOKEN", "")
-    login = {"username": os.environ.get("PIPELINES_REGISTRY_USER", ""), "password": token}
-    read_only = os.environ.get("PIPELINES_READ_ONLY_CACHE", "")
-    if running.force and (running.quick or running.watch):
+
+    node_flags = flags_of(task, flags.NodeFlags)
+    cluster = node_flags.cluster
+    clusters = [LOCAL_CLUSTER]
+    if project:
+        clusters += project.config.clusters
+    if cluster and cluster not in clusters:
+        raise InputError(f'unknown cluster "{cluster}"', suggest(cluster, clusters))
+
+    run_flags = flags_of(task, flags.RunFlags)
+    is_quick = run_flags.quick or run_flags.watch
+    if run_flags.force and is_quick:
         fix = "Choose one. To start a quick tree anew, run `clean --caches`."
         raise InputError("--force trusts nothing, and --quick trusts the kept tree", fix)
+
+    read_only_variable = parse_switch_or_text(os.environ.get("PIPELINES_READ_ONLY_CACHE", ""))
     return RunOptions(
-        registry_login=login if token else None,
-        compile_cache=Path(running.compile_cache) if running.compile_cache else None,
-        shared_cache=running.shared_cache or os.environ.get("PIPELINES_SHARED_CACHE") or None,
-        shared_cache_is_read_only=running.read_only_cache or bool(parse_switch_or_text(read_only)),
+        registry_login=_registry_login(),
+        compile_cache=Path(run_flags.compile_cache) if run_flags.compile_cache else None,
+        shared_cache=run_flags.shared_cache or os.environ.get("PIPELINES_SHARED_CACHE") or None,
+        shared_cache_is_read_only=run_flags.read_only_cache or bool(read_only_variable),
         engine=engine,
         parallel=flags_of(task, flags.ParallelFlag).parallel,
-        fail_fast=running.fail_fast,
-        force=running.force,
-        quick=running.quick or running.watch,
+        fail_fast=run_flags.fail_fast,
+        force=run_flags.force,
+        quick=is_quick,
         only_tests={job: flags_of(task, flags.TestFlag).test} if job else {},
         no_pull=flags_of(task, flags.PullFlag).no_pull,
-        # Image names are lower case, whereas a GitHub owner's name need not be.
-        registry=registry.lower().rstrip("/") if registry else None,
+        registry=_registry_of(task),
         home=project.folder if project else None,
-        cluster=nodes.cluster,
-        platform=nodes.platform,
+        cluster=cluster,
+        platform=node_flags.platform,
     )
+
+
+def _registry_of(task: Command) -> str | None:
+    """Return the registry of --registry or of the environment, as the start of an image's name."""
+    registry = flags_of(task, flags.ImageFlags).registry or os.environ.get("PIPELINES_REGISTRY")
+    if not registry:
+        return None
+    # Image names are lower case, whereas a GitHub owner's name need not be.
+    return registry.lower().rstrip("/")
+
+
+def _registry_login() -> dict[str, str] | None:
+    token = os.environ.get("PIPELINES_REGISTRY_TOKEN")
+    if not token:
+        return None
+    return {"username": os.environ.get("PIPELINES_REGISTRY_USER", ""), "password": token}
 
 
 def commands_of(task: Command) -> Commands:
-    """Make the commands to suggest, called as this one was."""
-
-    def given(**values: str | None) -> tuple[str, ...]:
-        return tuple(word for name, text in values.items() if text for word in (f"--{name}", text))
-
-    called = Path(sys.argv[0]).name
-    nodes = flags_of(task, flags.NodeFlags)
-    usual = called if called in ("invoke", "inv") else "pipelines"
+    """Make the writer of suggested commands, which repeat this call's program and flags."""
+    file = flags_of(task, flags.FileFlag).file
+    engine = flags_of(task, flags.EngineFlag).engine
+    node_flags = flags_of(task, flags.NodeFlags)
     return Commands(
-        os.environ.get("PIPELINES_CALLED_AS") or usual,
-        given(
-            file=flags_of(task, flags.FileFlag).file, engine=flags_of(task, flags.EngineFlag).engine
-        ),
-        given(cluster=nodes.cluster, platform=nodes.platform),
+        program=_program_name(),
+        flags=_flag_words(file=file, engine=engine),
+        node_flags=_flag_words(cluster=node_flags.cluster, platform=node_flags.platform),
     )
 
 
+def _program_name() -> str:
+    """Return what the user typed to start pipelines."""
+    called_as = os.environ.get("PIPELINES_CALLED_AS")
+    if called_as:
+        return called_as
+    program = Path(sys.argv[0]).name
+    return program if program in ("invoke", "inv") else "pipelines"
+
+
+def _flag_words(**values: str | None) -> tuple[str, ...]:
+    """Write each flag that has a value as two words, such as "--engine" and "host"."""
+    words: list[str] = []
+    for name, value in values.items():
+        if value:
+            words += [f"--{name}", value]
+    return tuple(words)
+
+
 def flags_of(task: Command, group: type[T]) -> T:
-    """Read a group of flags, which has its defaults in a task that lacks it."""
+    """Return a task's values for a group of flags, or the defaults if the task lacks that group."""
     return task if isinstance(task, group) else group()

@@ -1,4 +1,7 @@
-"""Every task and its flags."""
+"""Every task and its flags.
+
+A task's docstring is its summary in `--help`, and `body` names the function that does its work.
+"""
 
 from pipelines.tasks import flags
 from pipelines.tasks.command import Command, Option, Positional, Repeatable, Switch
@@ -228,3 +231,4 @@ GROUPS: dict[str, list[type[Command]]] = {
     "ReleaseTask": [CommitsTask, ReleaseTask, DistTask, PublishTask],
     "Look after images and the disk": [ImagesTask, CleanTask],
 }
+"""The tasks under their headings in `pipelines --help`."""

@@ -4,43 +4,43 @@ from pipelines.tasks.command import Command, Number, Option, Repeatable, Switch
 
 
 class FileFlag(Command):
-    """For a task that reads matrix.yaml."""
+    """The flag that names the matrix.yaml to read."""
 
     file = Option("PATH", "The matrix.yaml. Default: in this folder or above it.")
 
 
 class JsonFlag(Command):
-    """For a task whose output programs read."""
+    """The flag that makes a task's output readable by programs."""
 
     json = Switch("Print one JSON object and nothing else.")
 
 
 class EngineFlag(Command):
-    """For a task that uses an engine."""
+    """The flag that chooses the engine."""
 
     engine = Option("NAME", "docker (default), or host for this machine's own compilers.")
 
 
 class PullFlag(Command):
-    """For a task that may need a base image."""
+    """The flag of a task that may need to pull a base image."""
 
     no_pull = Switch("Ask no registry for an image. Also: PIPELINES_NO_PULL=1.")
 
 
 class ImageFlags(PullFlag):
-    """For a task that may build images."""
+    """The flags of a task that may build images."""
 
     registry = Option("HOST/NAME", "Where built images are shared. Also: PIPELINES_REGISTRY.")
 
 
 class ParallelFlag(Command):
-    """For a task that works side by side."""
+    """The flag that limits how much work is done in parallel."""
 
     parallel = Number("N", "The budget of cores. Default: all that we may use.")
 
 
 class CellFlags(Command):
-    """For a task that chooses among the cells of a tier."""
+    """The flags that choose among the cells of a tier."""
 
     matrix = Switch("Every cell of the first tier.")
     only = Repeatable("GLOB", "Cells whose id matches. Repeatable.")
@@ -48,20 +48,20 @@ class CellFlags(Command):
 
 
 class ShardFlag(Command):
-    """For a task whose work several machines may share."""
+    """The flag with which several machines share a task's work."""
 
     shard = Option("I/N", "Only the I-th of N parts of the plan.")
 
 
 class ChoiceFlags(CellFlags):
-    """For a task that chooses runs."""
+    """The flags that choose runs: by cell, by tier, and by the files that have changed."""
 
     tier = Option("NAME", "Every cell of this tier.")
     since = Option("REF", "Only jobs whose path filters match a change since this git ref.")
 
 
 class AgainstFlag(Command):
-    """For a task that compares with a base commit."""
+    """The flag that names a base commit to compare with."""
 
     against = Option(
         "REF", "The base commit, for thresholds and metrics. Default: that of --since."
@@ -69,36 +69,36 @@ class AgainstFlag(Command):
 
 
 class VariantFlag(Command):
-    """For a task that names one job."""
+    """The flag that narrows a task's job to one variant."""
 
     variant = Option("NAME", "Only this variant of the job.")
 
 
 class TestFlag(Command):
-    """For a task that names a job with tests."""
+    """The flag that narrows a task's job to some of its tests."""
 
     test = Repeatable("GLOB", "Only the job's tests whose name matches. Repeatable.")
 
 
 class NodeFlags(Command):
-    """For a task whose jobs may have nodes."""
+    """The flags that say where a job with nodes runs."""
 
     cluster = Option("NAME", "Where jobs with nodes run. Default: the job's own, or containers.")
     platform = Option("TYPE", "Apply the rules for this instance type, such as p4d.24xlarge.")
 
 
 class LaunchFlags(NodeFlags):
-    """For a task that can show its launches."""
+    """The flags of a task that can also print how it would launch a job on nodes."""
 
     dry_run = Switch("Print each launch command and variable, and run nothing.")
 
 
 class BuildFlags(EngineFlag, ParallelFlag, ImageFlags, FileFlag, JsonFlag):
-    """For a task that builds."""
+    """The flags of every task that builds."""
 
 
 class RunFlags(ChoiceFlags, AgainstFlag, ShardFlag, BuildFlags):
-    """For a task that runs jobs."""
+    """The flags of every task that runs the jobs that the user chooses."""
 
     verbose = Switch("Show the output of every run as it happens.")
     fail_fast = Switch("Stop at the first failure.")

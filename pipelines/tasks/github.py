@@ -11,18 +11,24 @@ from pipelines.project.project import shown
 from pipelines.report.commands import Commands
 from pipelines.results.report import Report
 from pipelines.results.storage import read_stored
+from pipelines.support.debug import ignoring
 from pipelines.tasks import definitions
 from pipelines.tasks.common import commands_of, emit, project_of
 
 
 def workflows(task: definitions.WorkflowsTask) -> int:
+    """Bring the workflows up to date. With --check, only print a diff, and fail if there is one."""
     changes = pending_changes(project_of(task))
-    for change in () if task.check else changes:
-        change.apply()
-    lines = [f"{'Wrote' if each.new else 'Removed'} {shown(each.path)}" for each in changes]
-    if task.check and changes:
+    lines = []
+    if not task.check:
+        for change in changes:
+            change.apply()
+            verb = "Wrote" if change.new else "Removed"
+            lines.append(f"{verb} {shown(change.path)}")
+    elif changes:
+        lines += [change.diff() for change in changes]
         fix = f"Run `{commands_of(task).program} workflows`, and commit the result."
-        lines = [*(change.diff() for change in changes), f"The workflows are out of date. {fix}"]
+        lines.append(f"The workflows are out of date. {fix}")
     emit(
         task,
         lambda: {"changed": [shown(change.path) for change in changes]},
@@ -32,12 +38,12 @@ def workflows(task: definitions.WorkflowsTask) -> int:
 
 
 def comment(task: definitions.CommentTask) -> None:
+    """Post a finished workflow's report on its pull request. Failing to post is only a warning."""
     event = Event.current()
     api = Api.from_environment()
-    try:
+    report = None
+    with ignoring(InputError, doing="reading the report to post"):  # The comment says "No report".
         report = read_stored(Path(task.results), Report, "report")
-    except InputError:
-        report = None
     try:
         print(post_comment(api, event, comment_text(report, event, Commands())))
     except MachineError as error:

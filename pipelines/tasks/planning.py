@@ -24,43 +24,56 @@ from pipelines.tasks.common import choice_of, emit, plan_of, project_of, shard_o
 
 
 def matrix(task: definitions.MatrixTask) -> None:
+    """List the chosen cells, or explain one cell, or compare the tiers with those at a git ref."""
     project = project_of(task)
     if task.explain:
-        return _explain(task, project, task.explain)
-    if task.diff:
-        return _diff(task, project, task.diff)
-    chosen = choose(project.matrix, choice_of(task))
+        _explain_cell(task, project, task.explain)
+    elif task.diff:
+        _compare_tiers(task, project, task.diff)
+    else:
+        _list_cells(task, project)
+
+
+def _list_cells(task: definitions.MatrixTask, project: Project) -> None:
+    """Print the chosen cells. With --since, leave out a cell in which nothing would run."""
+    choice = choice_of(task)
+    chosen = choose(project.matrix, choice)
     if task.since:
-        used = {run.cell for run in plan_of(project, choice_of(task)).runs}
-        chosen = dataclasses.replace(chosen, cells=[c for c in chosen.cells if c in used])
-    return emit(task, lambda: matrix_json(chosen), lambda: matrix_text(chosen, Style(sys.stdout)))
+        cells_with_runs = {run.cell for run in plan_of(project, choice).runs}
+        cells = [cell for cell in chosen.cells if cell in cells_with_runs]
+        chosen = dataclasses.replace(chosen, cells=cells)
+    emit(task, lambda: matrix_json(chosen), lambda: matrix_text(chosen, Style(sys.stdout)))
 
 
-def _explain(task: definitions.MatrixTask, project: Project, cell_id: str) -> None:
+def _explain_cell(task: definitions.MatrixTask, project: Project, cell_id: str) -> None:
+    """Print a cell's settings and commands, or why the cell was dropped."""
     cell = require_cell(project.matrix, cell_id)
     specs = []
     commands = {}
-    try:
-        if not cell.drop_reason:
+    if not cell.drop_reason:
+        try:
             specs = specs_in(project, cell)
             commands = commands_of(specs)
-    except InputError as error:
-        commands = {"build": f"# {error.cause}"}
-    found = explanation(project.matrix, cell, commands, specs)
-    emit(task, lambda: found, lambda: explanation_text(found, Style(sys.stdout)))
+        except InputError as error:  # The settings are still worth showing.
+            commands = {"build": f"# {error.cause}"}
+    explained = explanation(project.matrix, cell, commands, specs)
+    emit(task, lambda: explained, lambda: explanation_text(explained, Style(sys.stdout)))
 
 
-def _diff(task: definitions.MatrixTask, project: Project, ref: str) -> None:
+def _compare_tiers(task: definitions.MatrixTask, project: Project, ref: str) -> None:
+    """Print how each tier differs from what the matrix.yaml at `ref` made of it."""
     diffs = diff_tiers(matrix_at(project, ref), project.matrix, task.tier)
     emit(task, lambda: {"tiers": list(map(dataclasses.asdict, diffs))}, lambda: diff_text(diffs))
 
 
 def plan(task: definitions.PlanTask) -> None:
+    """Print the chosen runs, or with --github the event's. The JSON is what `ci --plan` reads."""
     project = project_of(task)
     if task.github:
-        made, stored = plan_for_event(project, Event.current())
+        planned, stored = plan_for_event(project, Event.current())
     else:
-        made = shard_of(task, plan_of(project, choice_of(task, every_cell=True)))
-        pins = pin_dependencies(project, made.runs)
-        stored = msgspec.structs.replace(stored_plan(made, project.commit), dependencies=pins)
-    emit(task, lambda: plain(stored), lambda: plan_text(made, Style(sys.stdout)))
+        whole_plan = plan_of(project, choice_of(task, every_cell=True))
+        planned = shard_of(task, whole_plan)
+        pins = pin_dependencies(project, planned.runs)
+        stored = msgspec.structs.replace(stored_plan(planned, project.commit), dependencies=pins)
+    emit(task, lambda: plain(stored), lambda: plan_text(planned, Style(sys.stdout)))

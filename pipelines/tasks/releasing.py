@@ -51,21 +51,25 @@ from pipelines.tasks import definitions
 from pipelines.tasks.common import commands_of, emit, options_of, project_of
 from pipelines.tasks.flags import BuildFlags
 
+_SHORT_SHA_LENGTH = 10
+
 
 @contextlib.contextmanager
 def _builder(task: BuildFlags, project: Project, shard: str | None = None) -> Iterator[Builder]:
+    """Open a Builder that shows its progress. If a release's runs fail, print their report."""
+
     def cut_shard(tagged: Project, plan: Plan) -> Plan:
         if not shard:
             return plan
         parts = Runners(tagged.config.github).pack_into_fewest(plan.runs)
-        index, total = parse_shard(shard)
+        number, total = parse_shard(shard)
         if total != len(parts):
             raise InputError(f"this release has {count(len(parts), 'shard')}, not {total}")
-        return Plan(plan.tier, parts[index - 1].runs)
+        return Plan(plan.tier, parts[number - 1].runs)
 
     try:
-        with display(sys.stderr) as shown:
-            yield Builder(options_of(task, project), shown, shown.finished, shard, cut_shard)
+        with display(sys.stderr) as progress:
+            yield Builder(options_of(task, project), progress, progress.finished, shard, cut_shard)
     except NotGreen as failure:
         report = Report.of(failure.verdict)
         print(render_text(report, commands_of(task), Style(sys.stderr)), file=sys.stderr)
@@ -73,50 +77,58 @@ def _builder(task: BuildFlags, project: Project, shard: str | None = None) -> It
 
 
 def release(task: definitions.ReleaseTask) -> None:
+    """Cut the next release or prepare it, or finish a release that was cut short."""
     project = project_of(task)
-    with contextlib.nullcontext() if task.dry_run else one_at_a_time(project):
-        if _resumed(task, project):
+    lock = contextlib.nullcontext() if task.dry_run else one_at_a_time(project)
+    with lock:
+        if _finish_interrupted_release(task, project):
             return
-        request = VersionRequest(bump=task.bump, version=task.version, pre=task.pre)
-        try:
-            proposal = propose(project, request, prepare=task.prepare)
-        except NotPrepared:
-            if not task.dry_run:
-                raise
-            print("The first step is `release --prepare`.", file=sys.stderr)
-            task.prepare = True
-            proposal = propose(project, request, prepare=True)
+        proposal = _propose(task, project)
         if has_workflows(project) and pending_changes(project):
             raise InputError("the workflows are out of date", "Run `workflows`, and commit.")
         require_every_named_cell(project)
-        runs = len(release_plan(project).runs)
+        run_count = len(release_plan(project).runs)
         for warning in proposal.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-        settings = settings_of(project)
-        sign = task.sign or settings.sign
-        signoff = task.signoff or settings.signoff
-        if task.prepare and not task.dry_run:
-            with _builder(task, project) as builder:
-                prepare_release(project, proposal, builder, push=task.push, signoff=signoff)
-        elif not task.dry_run:
-            with _builder(task, project) as builder:
-                cut_release(project, proposal, builder, push=task.push, sign=sign, signoff=signoff)
+        if not task.dry_run:
+            _carry_out(task, project, proposal)
     emit(
         task,
-        lambda: {
-            **proposal.versions,
-            "tag": proposal.tag,
-            "notes": proposal.notes,
-            "dry_run": task.dry_run,
-            **({"branch": preparation_branch(proposal)} if task.prepare else {}),
-        },
-        lambda: "\n".join(_story(task, project, proposal, runs)),
+        lambda: _release_json(task, proposal),
+        lambda: "\n".join(_release_lines(task, project, proposal, run_count)),
     )
 
 
-def _resumed(task: definitions.ReleaseTask, project: Project) -> bool:
+def _propose(task: definitions.ReleaseTask, project: Project) -> Proposal:
+    """Work out the release. A dry run of one that must be prepared first turns --prepare on."""
+    request = VersionRequest(bump=task.bump, version=task.version, pre=task.pre)
+    try:
+        return propose(project, request, prepare=task.prepare)
+    except NotPrepared:
+        if not task.dry_run:
+            raise
+        print("The first step is `release --prepare`.", file=sys.stderr)
+        task.prepare = True
+        return propose(project, request, prepare=True)
+
+
+def _carry_out(task: definitions.ReleaseTask, project: Project, proposal: Proposal) -> None:
+    """Cut the proposed release, or with --prepare only make its branch."""
+    settings = settings_of(project)
+    sign = task.sign or settings.sign
+    signoff = task.signoff or settings.signoff
+    with _builder(task, project) as builder:
+        if task.prepare:
+            prepare_release(project, proposal, builder, push=task.push, signoff=signoff)
+        else:
+            cut_release(project, proposal, builder, push=task.push, sign=sign, signoff=signoff)
+
+
+def _finish_interrupted_release(task: definitions.ReleaseTask, project: Project) -> bool:
+    """Finish or drop a release that was cut short. Return True if one was finished."""
     transaction = ReleaseTransaction(repository_of(project))
-    if not (journal := transaction.unfinished()):
+    journal = transaction.unfinished()
+    if not journal:
         return False
     if task.dry_run:
         raise InputError(
@@ -130,14 +142,24 @@ def _resumed(task: definitions.ReleaseTask, project: Project) -> bool:
     return True
 
 
-def _story(
-    task: definitions.ReleaseTask, project: Project, proposal: Proposal, runs: int
+def _release_json(task: definitions.ReleaseTask, proposal: Proposal) -> dict[str, object]:
+    data: dict[str, object] = {
+        **proposal.versions,
+        "tag": proposal.tag,
+        "notes": proposal.notes,
+        "dry_run": task.dry_run,
+    }
+    if task.prepare:
+        data["branch"] = preparation_branch(proposal)
+    return data
+
+
+def _release_lines(
+    task: definitions.ReleaseTask, project: Project, proposal: Proposal, run_count: int
 ) -> Iterator[str]:
-    remote, _ = upstream_of(repository_of(project), proposal.branch)
-    would, did = ("Would prepare", "Prepared") if task.prepare else ("Would release", "Released")
-    yield f"{would if task.dry_run else did} {proposal.version}" + (
-        f", after {proposal.previous}\n" if proposal.previous else "\n"
-    )
+    """Yield the version, the notes, and each step that was taken or that a dry run would take."""
+    remote = upstream_of(repository_of(project), proposal.branch).remote
+    yield _headline(task, proposal) + "\n"
     yield "\n".join(map(printable, proposal.notes.splitlines())) + "\n"
     if proposal.commits:
         files = ", ".join(proposal.release_files) or "no file"
@@ -147,8 +169,9 @@ def _story(
         yield f"push    {push}" if task.push else f"Nothing is pushed. To offer it: {push}"
         yield f"Once that branch is merged into {proposal.branch}, `release` tags it."
         return
+
     tested = "that commit" if proposal.commits else "HEAD"
-    yield f"test    {count(runs, 'run')} of {tested}, and a build from its source tarball"
+    yield f"test    {count(run_count, 'run')} of {tested}, and a build from its source tarball"
     yield f"tag     {proposal.tag}, with its files in dist/"
     if proposal.dev_files:
         yield f'commit  "{DEVELOP} {proposal.dev_tag}": {", ".join(proposal.dev_files)}'
@@ -157,9 +180,23 @@ def _story(
     yield f"push    {push}" if task.push else f"Nothing is pushed. To publish it: {push}"
 
 
+def _headline(task: definitions.ReleaseTask, proposal: Proposal) -> str:
+    """Write a line such as "Would release 1.3.0, after 1.2.1"."""
+    if task.prepare:
+        verb = "Would prepare" if task.dry_run else "Prepared"
+    else:
+        verb = "Would release" if task.dry_run else "Released"
+    headline = f"{verb} {proposal.version}"
+    if proposal.previous:
+        headline += f", after {proposal.previous}"
+    return headline
+
+
 def dist(task: definitions.DistTask) -> None:
+    """Fill dist/ from a tag, from the release that would tag HEAD, or from built shards."""
     project = project_of(task)
-    if sum(map(bool, (task.tag, task.next, task.join))) != 1:
+    given_modes = [mode for mode in (task.tag, task.next, task.join) if mode]
+    if len(given_modes) != 1:
         fix = "To cut a new release, use `release`."
         raise InputError("dist needs --tag, or else one of --next and --join", fix)
     with one_at_a_time(project), _builder(task, project, task.shard) as builder:
@@ -169,51 +206,69 @@ def dist(task: definitions.DistTask) -> None:
             folder = build_tag(project, task.tag, builder)
         else:
             folder = build_next(project, propose(project, VersionRequest()), builder)
-        files = list(map(shown, open_sealed(folder, whole=False)[1]))
+        files = [shown(path) for path in open_sealed(folder, whole=False).checksums]
     emit(task, lambda: {"files": files}, lambda: "\n".join(files))
 
 
 def publish(task: definitions.PublishTask) -> None:
+    """Verify the files of a built release, and upload them as a release on GitHub."""
     settings = settings_of(project_of(task))
-    manifest, files = open_sealed(Path(task.folder))
+    manifest, checksums = open_sealed(Path(task.folder))
     version = Version(manifest.release)
+
+    def supersedes(other_tag: str) -> bool:
+        """Say whether this release is no older than a tag's. A tag of another form is no rival."""
+        other_version = read_tag(other_tag, settings.tag)
+        return other_version is None or other_version <= version
+
     api = Api.from_environment()
     if task.create_tag:
         create_tag(api, manifest.tag, manifest.commit, manifest.notes)
-    said = publish_release(
+    outcome = publish_release(
         api,
         manifest.tag,
         manifest.notes,
-        files,
+        checksums,
         print,
         prerelease=version.is_prerelease,
-        supersedes=lambda tag: (read_tag(tag, settings.tag) or version) <= version,
+        supersedes=supersedes,
         publish=settings.publish,
     )
-    print(said)
+    print(outcome)
 
 
 def commits(task: definitions.CommitsTask) -> int:
+    """Check the messages of the commits since the last release or --since. Fail for a bad one."""
     project = project_of(task)
     settings = settings_of(project)
-    last = as_ref(tags_of(project).last_release(series_of(branch_of(project))))
-    changes = changes_since(project, project.commit_named(task.since) if task.since else last)
-    level = level_of(changes)
-    found = [
-        {
-            "commit": each.commit.sha,
-            "subject": each.commit.subject,
-            "level": each.level,
-            "problems": list(complaints(each, settings)),
-        }
-        for each in changes
-    ]
+    series = series_of(branch_of(project))
+    since = as_ref(tags_of(project).last_release(series))
+    if task.since:
+        since = project.commit_named(task.since)
+    changes = changes_since(project, since)
+
+    records = []
     lines = []
-    for each in found:
-        lines.append(printable(f"{each['commit'][:10]}  {each['level']:<5}  {each['subject']}"))
-        lines += [printable(f"  problem: {problem}") for problem in each["problems"]]
-    lines.append(
-        f"{count(len(changes), 'commit')}: {f'a {level} release' if level else 'no release'}"
-    )
-    emit(task, lambda: {"commits": found, "level": level}, lambda: "\n".join(lines))
-    return ExitStatus.FAILED if any(each["problems"] for each in found) else ExitStatus.OK
+    has_problems = False
+    for change in changes:
+        commit = change.commit
+        problems = list(complaints(change, settings))
+        if problems:
+            has_problems = True
+        records.append(
+            {
+                "commit": commit.sha,
+                "subject": commit.subject,
+                "level": change.level,
+                "problems": problems,
+            }
+        )
+        short_sha = commit.sha[:_SHORT_SHA_LENGTH]
+        lines.append(printable(f"{short_sha}  {change.level:<5}  {commit.subject}"))
+        lines += [printable(f"  problem: {problem}") for problem in problems]
+
+    level = level_of(changes)
+    consequence = f"a {level} release" if level else "no release"
+    lines.append(f"{count(len(changes), 'commit')}: {consequence}")
+    emit(task, lambda: {"commits": records, "level": level}, lambda: "\n".join(lines))
+    return ExitStatus.FAILED if has_problems else ExitStatus.OK
