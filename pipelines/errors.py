@@ -22,7 +22,11 @@ class PipelinesError(Exception):
     def __init__(
         self, cause: str, fix: str = "", *, category: str | None = None, in_log: bool = False
     ) -> None:
-        """`category` is for a fault that we saw; `in_log` for one that the run's log explains."""
+        """Make an error that says what went wrong (`cause`), and what to do about it (`fix`).
+
+        Give a `category`, such as "timeout", for a fault that pipelines itself saw. Set `in_log`
+        for a fault that the run's log explains.
+        """
         super().__init__(cause)
         self.in_log = in_log
         self.category = category
@@ -44,17 +48,17 @@ class MachineError(PipelinesError):
 
 
 class RunFailure(PipelinesError):
-    """The project is to blame."""
+    """A build, a test or a check failed, and the project is to blame."""
 
     status = ExitStatus.FAILED
 
 
 class CannotHonour(PipelinesError):
-    """This engine cannot be the cell that was asked for, so the run is skipped."""
+    """The engine cannot provide the cell that was asked for, so the run is skipped."""
 
 
 class ImageFailure(PipelinesError):
-    """The error and the log of an image's stage, for each run that needed the image."""
+    """A stage of an image failed. Each run that needed the image gets its error and its log."""
 
     def __init__(self, error: PipelinesError, log: Path) -> None:
         super().__init__(error.cause, error.fix, in_log=True)

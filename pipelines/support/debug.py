@@ -15,7 +15,7 @@ logger = logging.getLogger("pipelines")
 
 _FILE_BYTES = 4 << 20  # and as much again in the one older file
 _LONGEST_MESSAGE = 2000
-_LINE = "%(asctime)s %(process)d [%(threadName)s] %(message)s"
+_LINE_FORMAT = "%(asctime)s %(process)d [%(threadName)s] %(message)s"
 
 
 class _OneMaskedLine(logging.Formatter):
@@ -52,13 +52,18 @@ class _StandardError(logging.Handler):
 @contextlib.contextmanager
 def debug_log(path: Path | None, *, shows_all: bool) -> Iterator[None]:
     """Append the log to the file `path` meanwhile. With `shows_all`, also print it."""
-    printer = _StandardError(logging.DEBUG if shows_all else logging.INFO)
-    printer.setFormatter(_OneMaskedLine(_LINE if shows_all else "%(message)s"))
+    if shows_all:
+        printer = _StandardError(logging.DEBUG)
+        printer.setFormatter(_OneMaskedLine(_LINE_FORMAT))
+    else:
+        printer = _StandardError(logging.INFO)
+        printer.setFormatter(_OneMaskedLine("%(message)s"))
     handlers: list[logging.Handler] = [printer]
+    # An error of the log itself has nowhere to be logged, so it is suppressed without a trace.
     if path:
         with contextlib.suppress(OSError):
             file = _LogFile(path)
-            file.setFormatter(_OneMaskedLine(_LINE))
+            file.setFormatter(_OneMaskedLine(_LINE_FORMAT))
             handlers.append(file)
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
@@ -107,6 +112,7 @@ class Wait:
         self._is_told = False
 
     def goes_on(self) -> None:
+        """Note one more turn of the loop, and tell the reason, once, if the wait has grown long."""
         if not self._is_told and time.monotonic() - self._started > self._SILENT_SECONDS:
             self._is_told = True
             logger.info("Waiting for %s.", self._reason)

@@ -5,15 +5,18 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+from pipelines.support.debug import ignoring
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` once it is whole."""
+    """Open a new file, which takes the place of `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
     try:
@@ -26,15 +29,19 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
+    """Write a file so that a reader sees either its old content or all of the new."""
+    data = content.encode() if isinstance(content, str) else content
     with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(data)
 
 
 def sha256_of(stream: IO[bytes]) -> str:
+    """Return the SHA-256 of a stream's bytes, in hex."""
     return hashlib.file_digest(cast("io.BufferedReader", stream), "sha256").hexdigest()
 
 
 def tail_of(path: Path, most_bytes: int = 4 << 20) -> str:
+    """Read the end of a file as text. A byte that is not UTF-8 becomes U+FFFD."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - most_bytes))
         return file.read().decode(errors="replace")
@@ -42,26 +49,35 @@ def tail_of(path: Path, most_bytes: int = 4 << 20) -> str:
 
 def hash_of_tree(folder: Path) -> str:
     """Hash the names, modes and contents of the files under a folder."""
-    found = hashlib.sha256()
-    for path in filter(Path.is_file, walk(folder)):
+    tree_hash = hashlib.sha256()
+    for path in walk(folder):
+        if not path.is_file():
+            continue
         with path.open("rb") as file:
-            runs = path.stat().st_mode & 0o100
-            found.update(os.fsencode(f"{path.relative_to(folder)}\0{runs}{sha256_of(file)}"))
-    return found.hexdigest()
+            executable_bit = path.stat().st_mode & stat.S_IXUSR
+            entry = f"{path.relative_to(folder)}\0{executable_bit}{sha256_of(file)}"
+        tree_hash.update(os.fsencode(entry))
+    return tree_hash.hexdigest()
 
 
 def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it exists."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     try:
         shutil.rmtree(path)
     except PermissionError:  # `make distcheck`, for one, leaves read-only folders
-        for folder, names, _ in os.walk(path):
-            for inner in (Path(folder, name) for name in names):
-                if not inner.is_symlink():
-                    inner.chmod(0o700)
+        _make_subfolders_writable(path)
         shutil.rmtree(path)
+
+
+def _make_subfolders_writable(top: Path) -> None:
+    for parent, names, _ in os.walk(top):
+        for name in names:
+            subfolder = Path(parent, name)
+            if not subfolder.is_symlink():
+                subfolder.chmod(0o700)
 
 
 def walk(path: Path) -> Iterator[Path]:
@@ -74,8 +90,11 @@ def walk(path: Path) -> Iterator[Path]:
 
 
 def disk_use(path: Path) -> int:
+    """Add up the sizes, in bytes, of the files at or under `path`."""
     total = 0
-    with contextlib.suppress(FileNotFoundError):  # another process may be cleaning up
-        for each in walk(path):
-            total += 0 if each.is_dir() else each.lstat().st_size
+    # Another process may be cleaning up.
+    with ignoring(FileNotFoundError, doing=f"measuring {path}"):
+        for entry in walk(path):
+            if not entry.is_dir():
+                total += entry.lstat().st_size
     return total

@@ -29,7 +29,7 @@ def try_lock(path: Path) -> "BaseFileLock | None":
 
 @contextlib.contextmanager
 def locked(path: Path, stop: Stop, *, held_by: str) -> Iterator[None]:
-    """Hold a lock meanwhile. If that takes a wait, tell the user that it is for `held_by`."""
+    """Hold a lock meanwhile. If the lock is taken, tell the user that we wait for `held_by`."""
     wait = Wait(held_by)
     lock = try_lock(path)
     while lock is None:
@@ -45,21 +45,26 @@ def locked(path: Path, stop: Stop, *, held_by: str) -> Iterator[None]:
 @contextlib.contextmanager
 def turn_on_machine(cache: Path, stop: Stop, *, alone: bool) -> Iterator[None]:
     """Share the machine with the runs of every command that has this cache, or have it alone."""
-    measuring = "a job with metrics, which has the machine to itself"
-    wait = Wait("the other runs to end, as a job with metrics runs alone" if alone else measuring)
+    exclusive_job = "a job with metrics, which has the machine to itself"
+    if alone:
+        mode = fcntl.LOCK_EX
+        wait = Wait("the other runs to end, as a job with metrics runs alone")
+    else:
+        mode = fcntl.LOCK_SH
+        wait = Wait(exclusive_job)
     (cache / "locks").mkdir(parents=True, exist_ok=True)
     with (cache / "locks/machine").open("a") as file:
         # Whoever waits in the queue keeps later runs out, so one that must be alone gets its turn.
-        with locked(cache / "locks/queue", stop, held_by=measuring):
-            while not _try_flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
+        with locked(cache / "locks/queue", stop, held_by=exclusive_job):
+            while not _try_flock(file, mode):
                 wait.goes_on()
                 stop.sleep(_PAUSE_SECONDS)
         yield
 
 
-def _try_flock(file: IO[str], kind: int) -> bool:
+def _try_flock(file: IO[str], mode: int) -> bool:
     try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

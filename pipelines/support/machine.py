@@ -1,17 +1,24 @@
 """Facts about this machine, and the environment variables that speak of it."""
 
-import contextlib
 import functools
 import math
 import os
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 from pipelines.support.text import digest
 
+# Indices into the fields of /proc/PID/stat that follow the program's name.
+_STATE_FIELD = 0
+_START_TIME_FIELD = 19
+_ZOMBIE = "Z"
+
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("PIPELINES_CACHE"):
+    """Return the folder of the caches: PIPELINES_CACHE, or else the user's usual cache folder."""
+    chosen = os.environ.get("PIPELINES_CACHE")
+    if chosen:
         return Path(chosen).expanduser().resolve()
     import platformdirs
 
@@ -22,48 +29,79 @@ def cores(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/c
     """Count the cores that this process may use, given its affinity and its cgroups' quotas."""
     affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     limits = [len(affinity) or os.cpu_count() or 1]
-    for line in own.read_text().splitlines() if own.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = cgroups / ("cpu" if controllers else "") / level
-            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
-                if quota > 0:
-                    limits.append(math.ceil(quota / period))
+    if own.exists():
+        for membership in own.read_text().splitlines():
+            limits += _cpu_quotas(cgroups, membership)
     return min(limits)
+
+
+def _cpu_quotas(cgroups: Path, membership: str) -> Iterator[int]:
+    """Yield the quota, in whole cores, of a cgroup and of each cgroup above it that has a quota.
+
+    `membership` is a line of /proc/self/cgroup: "0::/a/b" in version 2, "4:cpu,cpuacct:/a/b" in 1.
+    """
+    _, controllers, path = membership.split(":", 2)
+    if not controllers:
+        hierarchy = cgroups
+        file_names = ["cpu.max"]
+    elif "cpu" in controllers.split(","):
+        hierarchy = cgroups / "cpu"
+        file_names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+    else:
+        return
+
+    group = Path(path.lstrip("/"))
+    for level in (group, *group.parents):
+        try:
+            text = " ".join((hierarchy / level / name).read_text() for name in file_names)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # No such file, or "max": this level has no quota.
+            continue
+        if quota > 0:
+            yield math.ceil(quota / period)
 
 
 @functools.cache
 def owner() -> str:
-    """Name this process so that a later one can tell whether it still lives."""
+    """Name this process as "space:pid:start time", so that `is_dead` can later judge it."""
     return f"{_process_space()}:{os.getpid()}:{_start_time(os.getpid())}"
 
 
 def is_dead(name: str) -> bool:
-    """Say whether a process has ended. One on another machine is taken to be alive."""
+    """Say whether the process that `owner` gave this name has ended.
+
+    A process of another machine or container is taken to be alive.
+    """
     space, _, rest = name.partition(":")
     pid, _, started = rest.partition(":")
-    return space == _process_space() and pid.isdecimal() and _start_time(int(pid)) != started
+    if space != _process_space() or not pid.isdecimal():
+        return False
+    return _start_time(int(pid)) != started
 
 
 @functools.cache
 def _process_space() -> str:
+    """Hash the host and the PID namespace, within which a process id has one meaning."""
     namespace = Path("/proc/self/ns/pid")
     return digest(socket.gethostname(), namespace.exists() and os.readlink(namespace))[:12]
 
 
 def _start_time(pid: int) -> str | None:
+    """Return when a process started, which tells it from a later one with the same id.
+
+    Returns None if the process has ended, and "" if it lives but its start time is unknown.
+    """
     try:
         if not Path("/proc/self").exists():
             os.kill(pid, 0)
             return ""
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        status_line = Path(f"/proc/{pid}/stat").read_text()
     except PermissionError:
         return ""
     except OSError:
         return None
-    return None if fields[0] == "Z" else fields[19]
+    _, _, after_name = status_line.rpartition(")")  # the name may hold spaces and brackets
+    fields = after_name.split()
+    if fields[_STATE_FIELD] == _ZOMBIE:
+        return None
+    return fields[_START_TIME_FIELD]

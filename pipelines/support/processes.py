@@ -9,16 +9,27 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pipelines.errors import MachineError
-from pipelines.support.debug import logged_call, logger
+from pipelines.support.debug import ignoring, logged_call, logger
 from pipelines.support.stop import Stop
 
 Sink = Callable[[bytes], object]
+"""Takes a program's output, a piece at a time."""
 
 STRICT_BASH = ("bash", "-euo", "pipefail", "-c")
 _GRACE_SECONDS = 3.0
+_SIGNAL_STATUS_BASE = 128  # as in a shell, signal N gives the status 128+N
+_READ_BYTES = 1 << 16
+
+
+class CapturedOutput(NamedTuple):
+    """How a program ended, and what it printed."""
+
+    status: int
+    stdout: str
+    stderr: str
 
 
 def run(
@@ -55,7 +66,9 @@ def run(
         finally:
             _end_group(process)
     logger.debug("%s exited with %s", program, process.returncode)
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+    if process.returncode < 0:  # Python gives -N for signal N
+        return _SIGNAL_STATUS_BASE - process.returncode
+    return process.returncode
 
 
 def capture(
@@ -64,17 +77,20 @@ def capture(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-) -> tuple[int, str, str]:
+) -> CapturedOutput:
     """Run a program that prints little, and return its status, output and errors."""
-    out = bytearray()
-    err = bytearray()
-    status = run(argv, err.extend, stop, data=out.extend, cwd=cwd, env=env)
-    return status, out.decode(errors="replace"), err.decode(errors="replace").strip()
+    stdout = bytearray()
+    stderr = bytearray()
+    status = run(argv, stderr.extend, stop, data=stdout.extend, cwd=cwd, env=env)
+    return CapturedOutput(
+        status, stdout.decode(errors="replace"), stderr.decode(errors="replace").strip()
+    )
 
 
 def _relay(
     process: subprocess.Popen[bytes], sinks: Mapping[IO[bytes] | None, Sink], stop: Stop
 ) -> None:
+    """Pass each stream's output to its sink until the program has ended."""
     with selectors.DefaultSelector() as selector:
         for stream, sink in sinks.items():
             if stream:
@@ -89,8 +105,10 @@ def _relay(
             if ended_at and (not ready or time.monotonic() - ended_at > _GRACE_SECONDS):
                 return
             for key, _ in ready:
-                if chunk := os.read(key.fd, 1 << 16):
-                    key.data(chunk)
+                chunk = os.read(key.fd, _READ_BYTES)
+                if chunk:
+                    sink = key.data
+                    sink(chunk)
                 else:
                     selector.unregister(key.fileobj)
     while process.poll() is None:
@@ -98,14 +116,20 @@ def _relay(
 
 
 def _end_group(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+    """End a program and all that it started: by SIGTERM, and then by SIGKILL."""
+    with (
+        ignoring(PermissionError, doing="ending a process group"),
+        contextlib.suppress(ProcessLookupError),  # as a rule, all have ended by themselves
+    ):
         os.killpg(process.pid, signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with ignoring(subprocess.TimeoutExpired, doing="waiting for a program to heed SIGTERM"):
             process.wait(_GRACE_SECONDS)
         os.killpg(process.pid, signal.SIGKILL)
 
 
 def describe_exit(status: int) -> str:
-    if status - 128 in set(signal.Signals):
-        return f"was killed by {signal.Signals(status - 128).name} (exit {status})"
+    """Put an exit status in words: "exited with 1", or "was killed by SIGSEGV (exit 139)"."""
+    signal_number = status - _SIGNAL_STATUS_BASE
+    if signal_number in set(signal.Signals):
+        return f"was killed by {signal.Signals(signal_number).name} (exit {status})"
     return f"exited with {status}"

@@ -1,4 +1,4 @@
-"""How work in progress is made known. This base class shows nothing."""
+"""How work in progress is made known to a display."""
 
 import contextlib
 import time
@@ -10,13 +10,14 @@ from pathlib import Path
 
 @dataclass(eq=False)
 class Activity:
-    """A piece of work that is going on."""
+    """A piece of work that is going on, such as a run or the build of an image."""
 
     title: str
     step: str = ""
     relay: Callable[[str], None] = lambda line: None
+    """Shows the user a line of the work's own output as it happens."""
     echo: Callable[[bytes], None] = lambda lines: None
-    """Is given all that goes into its log."""
+    """Is given all that goes into the work's log."""
     announce: Callable[[str], None] = lambda step: None
     """Sets `step`, for a step so long that even a display which cannot redraw should tell it."""
     last_line: str = ""
@@ -26,7 +27,7 @@ class Activity:
 
 
 class Progress:
-    """A listener to work in progress."""
+    """A listener to work in progress. This base class shows nothing; a display overrides it."""
 
     def __init__(self) -> None:
         self.activities: list[Activity] = []
@@ -51,6 +52,7 @@ class Progress:
     def activity(
         self, title: str, *, quiet: bool = False, log: Path | None = None
     ) -> Iterator[Activity]:
+        """List a new activity in `activities` meanwhile, and call `began` unless `quiet`."""
         activity = Activity(
             title, relay=partial(self.relay, title), echo=partial(self.echo, title), log=log
         )

@@ -15,21 +15,22 @@ class Registry(Mapping[str, T]):
     A module is imported only when its kind is looked up, since a cached run is mostly start-up.
     """
 
-    def __init__(self, package: str, places: Mapping[str, str]) -> None:
+    def __init__(self, package: str, locations: Mapping[str, str]) -> None:
         self._package = package
-        self._places = places
+        self._locations = locations
         self._loaded: dict[str, T] = {}
 
     def __getitem__(self, name: str) -> T:
         if name not in self._loaded:
-            self._loaded[name] = pkgutil.resolve_name(f"{self._package}.{self._places[name]}")
+            location = f"{self._package}.{self._locations[name]}"
+            self._loaded[name] = pkgutil.resolve_name(location)
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._places
+        return name in self._locations
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._locations)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._locations)

@@ -35,7 +35,7 @@ def declare_logins_in(text: str) -> None:
 
 
 def values_of(names: Iterable[str]) -> dict[str, str]:
-    """Return the variables for a run or a setup command that matrix.yaml gives these secrets."""
+    """Read these secrets from our environment, for the run or setup command that names them."""
     return {str(name): os.environ[name] for name in names}
 
 
@@ -60,7 +60,7 @@ def mask(text: str) -> str:
 
 
 def mask_logins(text: str) -> str:
-    """Hide only the logins. Unlike a short secret, one cannot be mistaken for a part of JSON."""
+    """Hide only the logins. Unlike a short secret, a login is never mistaken for a part of JSON."""
     for login in _logins:
         text = text.replace(f"://{login}@", f"://{MASK}@")
     return text

@@ -15,39 +15,47 @@ class Variables:
     prepend: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def exports(self) -> str:
-        """Write the shell lines that export these."""
+        """Write the shell lines that export these variables."""
         return "".join(f"export {word}\n" for word in self._words())
 
     def array(self) -> str:
-        """Write a bash array of arguments for `env`, which leaves the script's own alone."""
+        """Write a bash array of arguments for `env`, which spares the script's own environment."""
         return f"({' '.join(self._words())})"
 
     def command(self, *argv: str) -> list[str]:
-        """Make a command that runs `argv` with these."""
+        """Make a command that runs `argv` with these variables."""
         return ["bash", "-c", f'exec env {" ".join(self._words())} "$@"', "bash", *argv]
 
     def _words(self) -> Iterator[str]:
+        """Yield a NAME=value word for each variable, such as `PATH=/opt/bin"${PATH:+:$PATH}"`."""
         for name in {**self.values, **self.prepend}:
-            parts = [*self.prepend.get(name, ()), *filter(None, [self.values.get(name)])]
-            inherited = "" if name in self.values else f'"${{{name}:+:${name}}}"'
-            if parts or name in self.values:
-                yield f"{name}={shlex.quote(':'.join(parts))}{inherited}"
+            entries = list(self.prepend.get(name, ()))
+            if name in self.values:
+                if self.values[name]:
+                    entries.append(self.values[name])
+                yield f"{name}={shlex.quote(':'.join(entries))}"
+            elif entries:
+                inherited = f'"${{{name}:+:${name}}}"'  # a colon and the old value, if there is one
+                yield f"{name}={shlex.quote(':'.join(entries))}{inherited}"
 
 
 Value = bool | str | Sequence[str] | Variables
+"""What `assignments` can write as a bash variable."""
 
 
 def assignments(variables: Mapping[str, Value]) -> str:
-    """Write bash variables. A list becomes an array, and False the empty text."""
+    """Write bash variables. A list becomes an array, True becomes 1, and False the empty text."""
+    return "".join(f"{name}={_as_bash(value)}\n" for name, value in variables.items())
 
-    def word(value: Value) -> str:
-        if isinstance(value, Variables):
-            return value.array()
-        if isinstance(value, bool):
-            return "1" if value else ""
-        return shlex.quote(value) if isinstance(value, str) else f"({shlex.join(value)})"
 
-    return "".join(f"{name}={word(value)}\n" for name, value in variables.items())
+def _as_bash(value: Value) -> str:
+    if isinstance(value, Variables):
+        return value.array()
+    if isinstance(value, bool):
+        return "1" if value else ""
+    if isinstance(value, str):
+        return shlex.quote(value)
+    return f"({shlex.join(value)})"
 
 
 @functools.cache

@@ -11,21 +11,23 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextlib.contextmanager
 def _handling(handler: Any) -> Iterator[None]:
-    before = {}
+    """Give `handler` the signals meanwhile. Only the main thread may, so in others do nothing."""
+    old_handlers = {}
     if threading.current_thread() is threading.main_thread():
-        # Under nohup a hang-up is ignored on purpose.
-        wanted = [
-            s for s in _SIGNALS if (s, signal.getsignal(s)) != (signal.SIGHUP, signal.SIG_IGN)
-        ]
-        before = {each: signal.signal(each, handler) for each in wanted}
+        for number in _SIGNALS:
+            # Under nohup a hang-up is ignored on purpose.
+            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                continue
+            old_handlers[number] = signal.signal(number, handler)
     try:
         yield
     finally:
-        for each, old in before.items():
-            signal.signal(each, old)
+        for number, old_handler in old_handlers.items():
+            signal.signal(number, old_handler)
 
 
 def signals_as_interrupts() -> contextlib.AbstractContextManager[None]:
+    """Have SIGTERM and SIGHUP raise KeyboardInterrupt meanwhile, as Ctrl-C does."""
     return _handling(signal.default_int_handler)
 
 

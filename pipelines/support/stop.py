@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from pipelines.errors import RunFailure, Stopped
+from pipelines.support.debug import ignoring
 from pipelines.support.text import duration
 
 
@@ -26,29 +27,34 @@ class Stop:
 
     @property
     def requested(self) -> bool:
+        """Whether any thread has asked to stop."""
         return self._event.is_set()
 
     def request(self, reason: str) -> None:
+        """Ask all work to stop, and call the callbacks of `calling`. The first reason is kept."""
         with self._lock:
             self.reason = self.reason or reason
             self._event.set()
             callbacks = self._callbacks
             self._callbacks = {}
         for callback in callbacks.values():
-            with contextlib.suppress(Exception):  # what it would end may have ended by itself
+            # What a callback would end may have ended by itself.
+            with ignoring(Exception, doing="stopping work"):
                 callback()
 
     def check(self) -> None:
+        """Raise Stopped if a stop has been requested."""
         if self.requested:
             raise Stopped(self.reason)
 
     def sleep(self, seconds: float) -> None:
+        """Wait for `seconds`, or raise Stopped as soon as a stop is requested."""
         self._event.wait(seconds)
         self.check()
 
     @contextlib.contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:
-        """Have a request call `callback`, which must not block, while inside."""
+        """Call `callback`, which must not block, if a stop is requested during the block."""
         token = object()
         with self._lock:
             self.check()
@@ -68,13 +74,13 @@ class Stop:
         `last_look` is called at the limit, while the work still runs.
         """
         inner = Stop()
-        late = f"timed out after {duration(seconds or 0)}"
+        timeout_reason = f"timed out after {duration(seconds or 0)}"
 
         def expire() -> None:
             try:
                 last_look()
             finally:
-                inner.request(late)
+                inner.request(timeout_reason)
 
         timer = threading.Timer(seconds or 0, expire)
         timer.daemon = True
@@ -84,8 +90,8 @@ class Stop:
             try:
                 yield inner
             except Stopped:
-                if inner.reason == late and not self.requested:
-                    raise TimedOut(late) from None
+                if inner.reason == timeout_reason and not self.requested:
+                    raise TimedOut(timeout_reason) from None
                 raise
             finally:
                 timer.cancel()

@@ -7,38 +7,55 @@ import os
 import re
 from collections.abc import Iterable
 
+# A terminal's escape sequence: a colour ("\x1b[1;31m"), a title or a link, or a character set.
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-~])")
+# A control character other than tab, such as "\r", or a code point that XML forbids.
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# The " " and the "+"s of "g++ 13", or the dot that would make ".name" a hidden file.
+_UNSAFE_IN_SLUG = re.compile(r"[^a-z0-9.-]|^\.")
+
+# difflib is slow on long words and long lists.
+_LONGEST_WORD_COMPARED = 200
+_MOST_WORDS_COMPARED = 2000
+_MOST_WORDS_LISTED = 40
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Ask about the nearest known word, or return nothing if none is near."""
-    folded = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower()[:200], list(folded)[:2000], n=1)
-    return f'Did you mean "{folded[close[0]]}"?' if close else ""
+    """Ask whether the nearest known word was meant, or return "" if none is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    candidates = list(by_lower_case)[:_MOST_WORDS_COMPARED]
+    nearest = difflib.get_close_matches(word.lower()[:_LONGEST_WORD_COMPARED], candidates, n=1)
+    if not nearest:
+        return ""
+    return f'Did you mean "{by_lower_case[nearest[0]]}"?'
 
 
 def suggest(word: str, known: Iterable[str], label: str = "Known") -> str:
-    """Ask about the nearest known word, or else list them all."""
+    """Ask whether the nearest known word was meant, or else list the known words after `label`."""
     names = list(dict.fromkeys(known))
-    if question := did_you_mean(word, names):
-        return question
-    return f"{label}: {comma_separated(names, 40)}." if names else ""
+    if not names:
+        return ""
+    return did_you_mean(word, names) or f"{label}: {comma_separated(names, _MOST_WORDS_LISTED)}."
 
 
 def comma_separated(items: Iterable[str], most: int = 5) -> str:
+    """Join the first `most` items, and count the rest: "a, b and 3 more"."""
     names = list(items)
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Write a number with its noun: "1 run" or "1,200 runs"."""
+    plural_ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural_ending}"
 
 
 def slug(text: str) -> str:
     """Make text safe for a file name, an image tag and a command line."""
-    return re.sub(r"[^a-z0-9.-]|^\.", "-", text.lower())
+    return _UNSAFE_IN_SLUG.sub("-", text.lower())
 
 
 def digest(*parts: object) -> str:
@@ -63,13 +80,15 @@ def printable(line: str | bytes) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 59.95:
+    """Write a time span: "0.4s", "12s", "2m" or "2m05s"."""
+    if seconds < 59.95:  # any more would round to "60s"
         return f"{seconds:.1f}".removesuffix(".0") + "s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02d}s" if rest else f"{minutes}m"
 
 
 def size(number: float) -> str:
+    """Write a number of bytes: "512 B", "3 MiB" or "1.5 GiB"."""
     for unit in ("B", "KiB", "MiB"):
         if number < 1024:
             return f"{number:.0f} {unit}"

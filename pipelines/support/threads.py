@@ -26,9 +26,9 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 def side_by_side(work: Callable[[U], T], items: Iterable[U]) -> list[T]:
-    """Do the work for all items at once.
+    """Call `work` on all items at once, and return the results in the order of the items.
 
-    Waits for all, even when one fails, so that none is still working during clean-up.
+    Waits for every call, even when one fails, so that none is still working during clean-up.
     """
     futures = [in_background(partial(work, item)) for item in items]
     wait(futures)
