@@ -9,6 +9,7 @@ import urllib.parse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pipelines.errors import MachineError
 from pipelines.support.debug import logged_call
@@ -17,6 +18,8 @@ from pipelines.support.threads import in_background
 
 GITLINK = "160000"
 """The mode of a submodule's entry."""
+_DELETED = "000000"
+"""The mode that a diff gives a deleted entry."""
 
 # Each of these aims git at a part of some repository. Hooks set several, for the user's own.
 REPOSITORY_VARIABLES = frozenset(
@@ -38,6 +41,15 @@ REPOSITORY_VARIABLES = frozenset(
     ]
 )
 
+# A credential helper, which answers git with the password that `login_for` puts in a variable.
+_PASSWORD_HELPER = '!f() { printf "password=%s\\n" "$PIPELINES_PASSWORD"; }; f'
+# A line each for the hash, parents, author's email, author's time and subject; then the body.
+_LOG_FORMAT = "%H%n%P%n%ae%n%at%n%s%n%b"
+# A character with a meaning in .gitignore, such as the "[" of "a[1].c".
+_GLOB_CHARACTER = r"([\[*?\\])"
+# The path in a submodule's entry of `ls-files -z --stage`: "\0160000 <commit> 0\tthird_party/fmt".
+_SUBMODULE_ENTRY = f"\0(?:{GITLINK}) [^\t]*\t([^\0]*)"
+
 
 class GitError(MachineError):
     """A call of git failed."""
@@ -50,9 +62,11 @@ def git(folder: Path, *args: str, stdin: str = "", env: Mapping[str, str] | None
 
 
 def _call_git(folder: Path, args: Sequence[str], stdin: str, env: Mapping[str, str] | None) -> str:
-    inherited = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES
+    }
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             ["git", *args],
             cwd=folder,
             input=os.fsencode(stdin),
@@ -62,33 +76,36 @@ def _call_git(folder: Path, args: Sequence[str], stdin: str, env: Mapping[str, s
         )
     except FileNotFoundError:
         raise GitError("git is not installed", "Install git.") from None
-    if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()
-        raise GitError(f"git {args[0]} failed in {folder}", said)
-    return os.fsdecode(done.stdout)
+    if process.returncode:
+        message = (process.stderr or process.stdout).decode(errors="replace").strip()
+        raise GitError(f"git {args[0]} failed in {folder}", message)
+    return os.fsdecode(process.stdout)
 
 
 def login_for(url: str) -> dict[str, str]:
-    """Make the variables with which git reaches a URL that it is given without its login.
+    """Make the environment in which git logs in as `url` says, when given it without the login.
 
     git would pass a login in the URL on to its helpers' command lines, where ps shows it.
     """
     variables = {"GIT_TERMINAL_PROMPT": "0"}
-    parts = urllib.parse.urlsplit(url if url.startswith(("http://", "https://")) else "")
+    if not url.startswith(("http://", "https://")):
+        return variables
+    parts = urllib.parse.urlsplit(url)
     if parts.username is None:
         return variables
-    section = f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+    _, _, host = parts.netloc.rpartition("@")
+    section = f"credential.{parts.scheme}://{host}"
     settings = [(f"{section}.username", urllib.parse.unquote(parts.username))]
     if parts.password is not None:
         settings.append((f"{section}.helper", ""))  # the user's own helpers are not asked
-    settings.append(
-        (f"{section}.helper", '!f() { printf "password=%s\\n" "$PIPELINES_PASSWORD"; }; f')
-    )
-    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    for number, (key, value) in enumerate(settings, first):
+    settings.append((f"{section}.helper", _PASSWORD_HELPER))
+
+    inherited_count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    for number, (key, value) in enumerate(settings, inherited_count):
         variables[f"GIT_CONFIG_KEY_{number}"] = key
         variables[f"GIT_CONFIG_VALUE_{number}"] = value
-    variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
+    variables["GIT_CONFIG_COUNT"] = str(inherited_count + len(settings))
     variables["PIPELINES_PASSWORD"] = urllib.parse.unquote(parts.password or "")
     return variables
 
@@ -108,10 +125,11 @@ class Commit:
     email: str = ""
     parents: tuple[str, ...] = ()
     date: str = ""
-    """When its author wrote it."""
+    """When the author wrote the commit, in seconds since 1970."""
 
     @property
     def is_merge(self) -> bool:
+        """Whether the commit has more than one parent."""
         return len(self.parents) > 1
 
 
@@ -123,33 +141,41 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> "Repository | None":
-        top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-        return cls(top) if top else None
+        """Find the nearest working tree that holds `folder`, without running git."""
+        for candidate in (folder, *folder.parents):
+            if (candidate / ".git").exists():
+                return cls(candidate)
+        return None
 
     def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+        """Run git at the root and return what it prints. Raise GitError if it fails."""
         return git(self.root, *args, stdin=stdin, env=env)
 
     def ask(self, *args: str) -> str | None:
-        """Return git's answer, or None where it has none."""
+        """Run git and return what it prints, less the last newline, or None if it fails."""
         try:
             return self.run(*args).removesuffix("\n")
-        except GitError:
+        except GitError:  # already in the debug log, as every failed call is
             return None
 
     def commit(self, ref: str = "HEAD") -> str | None:
+        """Return the full hash of the commit that `ref` names, or None if there is none."""
         return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}")
 
     def branch(self) -> str | None:
+        """Return the name of the current branch, or None if HEAD is detached."""
         return self.ask("symbolic-ref", "-q", "--short", "HEAD")
 
     def is_ancestor(self, commit: str, of: str) -> bool:
+        """Say whether `commit` is the commit `of`, or is in its history."""
         return self.ask("merge-base", "--is-ancestor", commit, of) is not None
 
     def is_shallow(self) -> bool:
+        """Say whether the clone lacks the older part of its history."""
         return self.ask("rev-parse", "--is-shallow-repository") == "true"
 
     def shallow_ends(self) -> str:
-        """List the commits whose parents the clone lacks."""
+        """Return the commits whose parents the clone lacks, one on a line."""
         file = self.private_file("shallow")
         return file.read_text() if file.exists() else ""
 
@@ -159,19 +185,26 @@ class Repository:
         return dict(line.split(" ") for line in lines.splitlines())
 
     def tags_reached_from(self, commit: str) -> list[str]:
+        """List the names of the tags in a commit's history."""
         listing = ("for-each-ref", "--format=%(refname:strip=2)", f"--merged={commit}", "refs/tags")
         return self.run(*listing).splitlines()
 
     def commits(self, since: str | None, until: str, paths: Sequence[str] = ()) -> list[Commit]:
-        """List commits, oldest first, with those of merged branches; only those of any `paths`."""
+        """List the commits after `since` up to `until`, oldest first, with merged branches.
+
+        If `paths` are given, list only the commits that touch one of them.
+        """
         span = f"{since}..{until}" if since else until
         options = ("-z", "--reverse", "--topo-order", "--full-history", "--no-show-signature")
-        log = ("--literal-pathspecs", "log", *options, "--format=%H%n%P%n%ae%n%at%n%s%n%b")
-        entries = (each.split("\n", 5) for each in names(self.run(*log, span, "--", *paths)))
-        return [Commit(s, b, sha, mail, tuple(p.split()), at) for sha, p, mail, at, s, b in entries]
+        log = ("--literal-pathspecs", "log", *options, f"--format={_LOG_FORMAT}")
+        commits = []
+        for entry in names(self.run(*log, span, "--", *paths)):
+            sha, parents, email, date, subject, body = entry.split("\n", 5)
+            commits.append(Commit(subject, body, sha, email, tuple(parents.split()), date))
+        return commits
 
     def fetch(self, clone: Path, *refspecs: str) -> None:
-        """Take these from another folder, and nothing else."""
+        """Fetch `refspecs` from the repository in another folder, with no tag or submodule."""
         options = ("-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         self.run("fetch", *options, str(clone), *refspecs)
 
@@ -180,25 +213,29 @@ class Repository:
         return self.root / self.run("rev-parse", "--git-path", name).removesuffix("\n")
 
     def ignores(self, path: Path) -> bool:
+        """Say whether git ignores a path, which must be under the root."""
         return self.ask("check-ignore", "-q", "--", str(path.relative_to(self.root))) is not None
 
     def ignore(self, path: Path) -> None:
         """Have git ignore a file, in this clone only."""
         name = path.relative_to(self.root).as_posix()
-        if not self.ignores(path):
-            exclude = self.private_file("info/exclude")
-            exclude.parent.mkdir(exist_ok=True)
-            with exclude.open("ab") as file:
-                file.write(b"\n/" + os.fsencode(re.sub(r"([\[*?\\])", r"\\\1", name)) + b"\n")
+        if self.ignores(path):
+            return
+        pattern = re.sub(_GLOB_CHARACTER, r"\\\1", name)
+        exclude = self.private_file("info/exclude")
+        exclude.parent.mkdir(exist_ok=True)
+        with exclude.open("ab") as file:
+            file.write(os.fsencode(f"\n/{pattern}\n"))
 
     def file_at(self, commit: str, path: str) -> bytes | None:
+        """Return the bytes of a file in a commit, or None if the commit lacks the file."""
         try:
             return os.fsencode(self.run("cat-file", "blob", f"{commit}:{path}"))
         except GitError:
             return None
 
     def changed_since(self, commit: str) -> list[str]:
-        """List the files that differ, committed and tracked or not. A rename counts twice."""
+        """List the files that differ from a commit, tracked or not. A rename gives both names."""
         options = ("--name-only", "--no-renames", "--no-relative", "--ignore-submodules=none")
         tracked = self.run("diff", "-z", *options, commit, "--")
         untracked = self.run("ls-files", "-z", "--others", "--exclude-standard")
@@ -206,27 +243,33 @@ class Repository:
 
     def export(self, commit: str, tags: Mapping[str, str], source: Path, into: Path) -> None:
         """Make `into`/.git a repository of its own, for a copy of the folder `source`."""
-        hashing = self.run("rev-parse", "--show-object-format").strip()
+        object_format = self.run("rev-parse", "--show-object-format").strip()
         copy = Clone(into)
-        copy.run("init", "-q", "--template=", f"--object-format={hashing}")
+        copy.run("init", "-q", "--template=", f"--object-format={object_format}")
+
         # A fetch would fail in a partial clone, for the old files that it never downloaded.
         pack = ("pack-objects", "-q", "--revs", "--missing=allow-any")
-        tips = "".join(f"{each}\n" for each in (commit, *tags.values()))
+        tips = "".join(f"{tip}\n" for tip in (commit, *tags.values()))
         self.run(*pack, f"{into}/.git/objects/pack/pack", stdin=tips)
-        if (shallow := self.private_file("shallow")).exists():
+        shallow = self.private_file("shallow")
+        if shallow.exists():
             shutil.copyfile(shallow, into / ".git/shallow")
+
         refs = "".join(f"create refs/tags/{name} {target}\n" for name, target in tags.items())
         copy.run("update-ref", "--stdin", stdin=refs)
         copy.run("update-ref", "--no-deref", "HEAD", commit)
-        inner = f"{commit}:{source.relative_to(self.root).as_posix()}"
-        if source != self.root and (tree := self.ask("rev-parse", "--verify", "-q", inner)):
+
+        if source != self.root:
             # The copy is one folder of the commit. Without this, git would call it dirty.
-            copy.run("replace", "-f", f"{commit}^{{tree}}", tree)
+            subfolder = source.relative_to(self.root).as_posix()
+            tree = self.ask("rev-parse", "--verify", "-q", f"{commit}:{subfolder}")
+            if tree:
+                copy.run("replace", "-f", f"{commit}^{{tree}}", tree)
         copy.run("read-tree", "HEAD")
 
 
 class Clone(Repository):
-    """A working tree that we made, and that git is told by name.
+    """A working tree that we made, whose place git is told in every call.
 
     Left to itself, git takes a damaged repository for none, and looks in the folders above. It
     would find the user's own checkout there, and carry out our command in that.
@@ -246,12 +289,13 @@ class Clone(Repository):
         return cls(into)
 
     def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
-        place = {"GIT_DIR": str(self.root / ".git"), "GIT_WORK_TREE": str(self.root)}
-        return git(self.root, *args, stdin=stdin, env={**(env or {}), **place})
+        """Run git in this clone, and never in a repository above it."""
+        location = {"GIT_DIR": str(self.root / ".git"), "GIT_WORK_TREE": str(self.root)}
+        return git(self.root, *args, stdin=stdin, env={**(env or {}), **location})
 
 
 class Mirror(Repository):
-    """A bare repository that we keep between commands. As for a Clone, git is told it by name."""
+    """A bare repository that we keep between commands. As for a Clone, git is told its place."""
 
     @classmethod
     def at(cls, folder: Path) -> "Mirror":
@@ -264,35 +308,58 @@ class Mirror(Repository):
         return mirror
 
     def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+        """Run git in this mirror, and never in a repository above it."""
         return git(self.root, *args, stdin=stdin, env={**(env or {}), "GIT_DIR": str(self.root)})
 
 
-def staged_entries(folder: Path) -> list[tuple[str, str, str]]:
-    """List the mode, object and name of each entry under `folder` where the index is not HEAD's."""
+class StagedEntry(NamedTuple):
+    """An entry of git's index that differs from HEAD."""
+
+    mode: str
+    object_id: str
+    name: str
+
+
+def staged_entries(folder: Path) -> list[StagedEntry]:
+    """List the entries under `folder` in which the index differs from HEAD."""
     options = ("--raw", "--no-abbrev", "--no-renames", "--relative", "--ita-visible-in-index")
     fields = names(git(folder, "diff-index", "-z", "--cached", *options, "HEAD", "--"))
-    pairs = zip(fields[::2], fields[1::2], strict=True)
-    return [(change.split()[1], change.split()[3], name) for change, name in pairs]
+    entries = []
+    for change, name in zip(fields[::2], fields[1::2], strict=True):
+        _old_mode, mode, _old_object_id, object_id, _status = change.split()
+        entries.append(StagedEntry(mode, object_id, name))
+    return entries
 
 
-def stage(entries: Sequence[tuple[str, str, str]], original: Path, into: Path) -> None:
+def stage(entries: Sequence[StagedEntry], original: Path, into: Path) -> None:
     """Put what `staged_entries` found in `original` into the index of the repository `into`."""
-    blobs = "".join(f"{blob}\n" for mode, blob, _ in entries if mode not in ("000000", GITLINK))
+    files = [entry for entry in entries if entry.mode not in (_DELETED, GITLINK)]
+    blobs = "".join(f"{file.object_id}\n" for file in files)
     git(original, "pack-objects", "-q", f"{into}/.git/objects/pack/pack", stdin=blobs)
-    listed = "".join(f"{mode} {blob}\t{name}\0" for mode, blob, name in entries)
-    Clone(into).run("update-index", "-z", "--index-info", stdin=listed)
+    index_info = "".join(f"{entry.mode} {entry.object_id}\t{entry.name}\0" for entry in entries)
+    Clone(into).run("update-index", "-z", "--index-info", stdin=index_info)
 
 
-def visible_files(folder: Path) -> tuple[list[str], list[str]]:
-    """List the files that are tracked or not ignored, and apart from them inner repositories."""
-    asking = in_background(lambda: git(folder, "ls-files", "-z", "--others", "--exclude-standard"))
-    staged = git(folder, "ls-files", "-z", "--stage")
-    tracked = [line[line.index("\t") + 1 :] for line in names(staged)]
-    others = names(asking.result())
-    inner = re.findall(f"\0(?:{GITLINK}) [^\t]*\t([^\0]*)", f"\0{staged}")
-    inner += [name for name in others if name.endswith("/")]
-    files = [*tracked, *others]
-    return [name for name in files if name not in inner], [name.rstrip("/") for name in inner]
+class VisibleFiles(NamedTuple):
+    """The paths under a folder that git tracks or does not ignore."""
+
+    files: list[str]
+    inner_repositories: list[str]
+    """Submodules and untracked clones, whose own files git does not list."""
+
+
+def visible_files(folder: Path) -> VisibleFiles:
+    """List the files and the inner repositories that are tracked or not ignored."""
+    list_untracked = ("ls-files", "-z", "--others", "--exclude-standard")
+    untracked_output = in_background(lambda: git(folder, *list_untracked))
+    index = git(folder, "ls-files", "-z", "--stage")
+    tracked = [entry.partition("\t")[2] for entry in names(index)]
+    untracked = names(untracked_output.result())
+
+    repositories = re.findall(_SUBMODULE_ENTRY, f"\0{index}")
+    repositories += [name for name in untracked if name.endswith("/")]
+    files = [name for name in (*tracked, *untracked) if name not in repositories]
+    return VisibleFiles(files, [name.rstrip("/") for name in repositories])
 
 
 def clone_at(original: Path, into: Path, commit: str) -> Clone:

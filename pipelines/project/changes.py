@@ -11,64 +11,90 @@ from pipelines.matrix.validation import settings_layers, setup_files
 from pipelines.project.dockerfile import copied_patterns
 from pipelines.project.project import Project, read_matrix
 
+_SHORT_COMMIT_LENGTH = 12
+_WILDCARD_STARTS = ("*", "?", "[", "{{")
+
 
 def changes_since(project: Project, ref: str) -> Changes:
+    """List the files that have changed since the checkout left `ref`.
+
+    The answer has a `doubt` if path filters cannot be trusted, so that every job must run.
+    """
     repository = project.repository
     if repository is None:
         return Changes(doubt="this is no git repository")
     if repository.is_shallow():
         return Changes(doubt="the clone is shallow")
     commit = repository.commit(ref)
-    base = commit and repository.ask("merge-base", commit, "HEAD")
+    base = repository.ask("merge-base", commit, "HEAD") if commit else None
     if not base:
         return Changes(doubt=f'"{ref}" is unknown, or shares no history with HEAD')
     try:
         files = repository.changed_since(base)
     except GitError as error:
         return Changes(doubt=error.cause)
+
     inputs = input_patterns(project)
-    if changed := next((name for name in files if matches(inputs, name)), None):
-        return Changes(files, doubt=f"{changed} changed, and every job depends on it", base=base)
+    for name in files:
+        if matches(inputs, name):
+            return Changes(files, doubt=f"{name} changed, and every job depends on it", base=base)
     return Changes(files, base=base)
 
 
 def matrix_at(project: Project, ref: str) -> Matrix | None:
-    """Read the matrix.yaml of a commit, or return None if it has none."""
+    """Read the matrix.yaml of a commit, or return None if the commit has none."""
     commit = project.commit_named(ref)
     path = project.file.relative_to(project.root).as_posix()
     data = Repository(project.root).file_at(commit, path)
-    old = project.file.with_name(f"{project.file.name}@{commit[:12]}")
-    return None if data is None else read_matrix(data, old, check_paths=False)
+    if data is None:
+        return None
+    name_in_errors = f"{project.file.name}@{commit[:_SHORT_COMMIT_LENGTH]}"
+    return read_matrix(data, project.file.with_name(name_in_errors), check_paths=False)
 
 
 def input_patterns(project: Project) -> list[str]:
     """List matrix.yaml and all that goes into an image, as patterns from the repository's root."""
-    config = project.config
-    root = project.root
-    layers = settings_layers(config)
-    paths = [project.file, project.folder / "images/*.j2", project.folder / "images/*.yaml"]
-    paths.append(root / ".github/workflows/pipelines-*.yml")
-    paths += [project.folder / name for name in setup_files(config)]
-    for dockerfile in (project.folder / layer.dockerfile for layer in layers if layer.dockerfile):
-        paths += [dockerfile.with_name(f"{name}.dockerignore") for name in (dockerfile.name, "")]
-        paths += [dockerfile, *(dockerfile.parent / name for name in _copied_by(dockerfile))]
-    inside = (path for path in map(Path, map(os.path.normpath, paths)) if path.is_relative_to(root))
-    return list(dict.fromkeys(_pattern(path, root) for path in inside))
+    paths = [
+        project.file,
+        project.folder / "images/*.j2",
+        project.folder / "images/*.yaml",
+        project.root / ".github/workflows/pipelines-*.yml",
+    ]
+    paths += [project.folder / name for name in setup_files(project.config)]
+    for layer in settings_layers(project.config):
+        if layer.dockerfile:
+            paths += _dockerfile_inputs(project.folder / layer.dockerfile)
+
+    patterns = []
+    for path in paths:
+        normalised = Path(os.path.normpath(path))
+        if normalised.is_relative_to(project.root):
+            patterns.append(_covering_pattern(normalised, project.root))
+    return list(dict.fromkeys(patterns))
 
 
-def _copied_by(dockerfile: Path) -> list[str]:
-    if not dockerfile.is_file():  # its name is a template, so its whole folder may matter
-        return ["."]
-    return list(copied_patterns(dockerfile.read_text(errors="replace")))
+def _dockerfile_inputs(dockerfile: Path) -> list[Path]:
+    """List a Dockerfile, its ignore files, and the names and globs that it copies."""
+    folder = dockerfile.parent
+    paths = [folder / f"{dockerfile.name}.dockerignore", folder / ".dockerignore", dockerfile]
+    if dockerfile.is_file():
+        text = dockerfile.read_text(errors="replace")
+        paths += [folder / pattern for pattern in copied_patterns(text)]
+    else:
+        paths.append(folder)  # The Dockerfile's name is a template, so its whole folder may matter.
+    return paths
 
 
-def _pattern(path: Path, root: Path) -> str:
-    """Make a pattern for all that the name, glob or template can stand for; perhaps for more."""
+def _covering_pattern(path: Path, root: Path) -> str:
+    """Make a pattern for all that a name, glob or template can stand for; perhaps for more."""
     text = path.relative_to(root).as_posix()
     if path.is_file():
         return escape(text)
     if path.is_dir():
         return f"{escape(text)}/**".removeprefix("./")
-    fixed = text[: min((text.index(s) for s in ("*", "?", "[", "{{") if s in text), default=None)]
-    suffix = path.suffix if text == f"{fixed}*{path.suffix}" else ""
-    return f"{escape(fixed)}**{escape(suffix)}"
+
+    wildcard_offsets = [text.index(start) for start in _WILDCARD_STARTS if start in text]
+    prefix = text[: min(wildcard_offsets, default=len(text))]
+    if text == f"{prefix}*{path.suffix}":  # such as images/*.j2
+        return f"{escape(prefix)}**{escape(path.suffix)}"
+    return f"{escape(prefix)}**"

@@ -13,40 +13,56 @@ from pipelines.project.changes import input_patterns
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, take_snapshot
 
+_SHORT_COMMIT_LENGTH = 12
+
 
 def base_commit(project: Project, ref: str) -> str:
-    """Find the commit at which the checkout left a branch, or the one that `ref` names."""
+    """Find the commit at which the checkout left the branch `ref`, or else `ref`'s own commit."""
     commit = project.commit_named(ref)
     return git.Repository(project.root).ask("merge-base", commit, "HEAD") or commit
 
 
 @contextlib.contextmanager
 def sources_at(root: Path, commit: str, prefix: str, *, with_git: bool) -> Iterator[Snapshot]:
-    """Give the folder `prefix` of the repository at `root`."""
-    with tempfile.TemporaryDirectory() as folder:
-        git.clone_at(root, Path(folder), commit)
-        with take_snapshot(_existing(Path(folder, prefix), commit), with_git=with_git) as snapshot:
+    """Take a snapshot of the folder `prefix` of the repository at `root`, as `commit` has it."""
+    with tempfile.TemporaryDirectory() as clone:
+        git.clone_at(root, Path(clone), commit)
+        source = Path(clone, prefix)
+        _require_source_folder(source, commit)
+        with take_snapshot(source, with_git=with_git) as snapshot:
             yield snapshot
 
 
 def project_at(project: Project, commit: str, clone: Path) -> Project:
-    """Check a commit out in a clone. It gets today's matrix.yaml, and the files that this names."""
+    """Check a commit out in the folder `clone`, and return the project there.
+
+    The clone gets today's matrix.yaml, and any file that matrix.yaml names and the commit lacks.
+    """
     assert project.repository is not None
     git.clone_at(project.root, clone, commit)
+    matrix_file = str(project.file.relative_to(project.root))
     patterns = input_patterns(project)
-    own = str(project.file.relative_to(project.root))
-    names = git.names(project.repository.run("ls-files", "-z", "-co", "--exclude-standard"))
-    lacking = (name for name in names if matches(patterns, name) and not (clone / name).exists())
-    for name in filter(lambda name: (project.root / name).is_file(), [own, *lacking]):
-        (clone / name).parent.mkdir(parents=True, exist_ok=True)
-        (clone / name).unlink(missing_ok=True)  # a link would lead the copy out of the clone
-        shutil.copy(project.root / name, clone / name)
-    old = Project(clone / own, project.matrix)
-    _existing(old.top_folder, commit)
-    return old
+    listed = project.repository.run("ls-files", "-z", "-co", "--exclude-standard")
+
+    to_copy = [matrix_file]
+    for name in git.names(listed):
+        if matches(patterns, name) and not (clone / name).exists():
+            to_copy.append(name)
+    for name in to_copy:
+        if (project.root / name).is_file():
+            _copy_over(project.root / name, clone / name)
+
+    old_project = Project(clone / matrix_file, project.matrix)
+    _require_source_folder(old_project.top_folder, commit)
+    return old_project
 
 
-def _existing(folder: Path, commit: str) -> Path:
+def _copy_over(original: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # a link would lead the copy out of the clone
+    shutil.copy(original, target)
+
+
+def _require_source_folder(folder: Path, commit: str) -> None:
     if not folder.is_dir():
-        raise InputError(f"{commit[:12]} has no source folder")
-    return folder
+        raise InputError(f"{commit[:_SHORT_COMMIT_LENGTH]} has no source folder")

@@ -4,28 +4,37 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+# The start of a here-document: <<EOF, <<-EOF or 3<<"EOF". The second group is its delimiter.
 _HEREDOC = re.compile(r"""(?<!\S)\d*<<-?(["']?)([A-Za-z_][\w.-]*)\1""")
+# A quoted string, such as "a <<b", other than the delimiter in <<"EOF".
 _QUOTED = re.compile(r"""(?<![<-])("[^"]*"|'[^']*')""")
+# A line that starts no here-document whatever it holds: `# a comment` or `RUN ["cat", ...]`.
+_COMMENT_OR_EXEC_FORM = r"(?i)\s*(#|run\s*\[)"
+# The "debian:13" of --from=debian:13 or --mount=type=bind,from=debian:13, but no stage's number.
+_IMAGE_IN_FLAG = r"(?:--|[=,])from=(?!\d+\b)([^\s,$]+)"
+
 _CLASSIC_FLAGS = ("--from", "--chown", "--platform")
+_WHOLE_FOLDER = "."
+
+
+class _DockerfileInstruction(NamedTuple):
+    """An instruction such as `COPY --chown=me a b`, in its three parts."""
+
+    keyword: str
+    flags: list[str]
+    arguments: str
 
 
 def copied_patterns(dockerfile: str) -> Iterator[str]:
-    """Yield what is copied or mounted from the folder. A name with a variable may be any file."""
-    for instruction, flags, rest in _instructions(dockerfile):
-        sources = []
-        if instruction in ("COPY", "ADD") and not any(f.startswith("--from") for f in flags):
-            try:
-                words = [str(word) for word in json.loads(rest)]
-            except (ValueError, TypeError):
-                words = rest.split()
-            sources = [word for word in words[:-1] if "://" not in word and "<<" not in word]
-        for flag in (flag for flag in flags if flag.startswith("--mount=")):
-            mount = dict(part.partition("=")[::2] for part in flag.partition("=")[2].split(","))
-            if mount.get("type", "bind") == "bind" and "from" not in mount:
-                sources.append(mount.get("source") or mount.get("src") or ".")
-        yield from ("." if "$" in s else s.strip("\"'").lstrip("/") or "." for s in sources)
+    """Yield the names and globs that a Dockerfile's text copies or mounts from its folder."""
+    for instruction in _instructions(dockerfile):
+        for source in [*_copied_sources(instruction), *_mounted_sources(instruction)]:
+            if "$" in source:  # A name with a variable may be any file.
+                yield _WHOLE_FOLDER
+            else:
+                yield source.strip("\"'").lstrip("/") or _WHOLE_FOLDER
 
 
 def base_images(dockerfile: str, arguments: Mapping[str, str] | None = None) -> list[str]:
@@ -33,58 +42,98 @@ def base_images(dockerfile: str, arguments: Mapping[str, str] | None = None) -> 
     from dockerfile_parse.parser import image_from
 
     parsed = _parsed(dockerfile, arguments)
-    stages = {image_from(n["value"])[1] for n in parsed.structure if n["instruction"] == "FROM"}
-    flags = " ".join(flag for _, flags, _ in _instructions(dockerfile) for flag in flags)
-    names = [*parsed.parent_images, *re.findall(r"(?:--|[=,])from=(?!\d+\b)([^\s,$]+)", flags)]
-    own = {"scratch", "", *(stage.lower() for stage in stages if stage)}
-    return [name for name in dict.fromkeys(names) if name.lower() not in own]
+    not_images = {"scratch", ""}
+    for entry in parsed.structure:
+        if entry["instruction"] == "FROM":
+            _, stage = image_from(entry["value"])
+            if stage:
+                not_images.add(stage.lower())
+
+    names = list(parsed.parent_images)
+    for instruction in _instructions(dockerfile):
+        names += re.findall(_IMAGE_IN_FLAG, " ".join(instruction.flags))
+    return [name for name in dict.fromkeys(names) if name.lower() not in not_images]
 
 
 def buildkit_syntax(dockerfile: str) -> str | None:
     """Name the first thing that Docker's classic builder would refuse, or pass over in silence."""
-    for instruction, flags, rest in _instructions(dockerfile):
-        if instruction in ("RUN", "COPY", "ADD"):
-            if newer := [flag for flag in flags if not flag.startswith(_CLASSIC_FLAGS)]:
-                return f"{instruction} {newer[0].partition('=')[0]}"
-            if ends := _heredoc_ends(rest):
-                return f"{instruction} <<{ends[0]}"
+    for instruction in _instructions(dockerfile):
+        if instruction.keyword not in ("RUN", "COPY", "ADD"):
+            continue
+        for flag in instruction.flags:
+            if not flag.startswith(_CLASSIC_FLAGS):
+                flag_name, _, _ = flag.partition("=")
+                return f"{instruction.keyword} {flag_name}"
+        delimiters = _heredoc_delimiters(instruction.arguments)
+        if delimiters:
+            return f"{instruction.keyword} <<{delimiters[0]}"
     return None
 
 
-def _instructions(dockerfile: str) -> Iterator[tuple[str, list[str], str]]:
-    for line in _parsed(dockerfile).structure:
-        rest = line["value"].strip()
+def _copied_sources(instruction: _DockerfileInstruction) -> list[str]:
+    """List what a COPY or an ADD takes from the folder, which no URL or here-document is."""
+    if instruction.keyword not in ("COPY", "ADD"):
+        return []
+    if any(flag.startswith("--from") for flag in instruction.flags):
+        return []
+    try:
+        words = [str(word) for word in json.loads(instruction.arguments)]
+    except (ValueError, TypeError):  # The arguments are plain words, and no JSON list.
+        words = instruction.arguments.split()
+    sources = words[:-1]
+    return [source for source in sources if "://" not in source and "<<" not in source]
+
+
+def _mounted_sources(instruction: _DockerfileInstruction) -> Iterator[str]:
+    """Yield what each flag such as --mount=type=bind,source=a,target=/a takes from the folder."""
+    for flag in instruction.flags:
+        if not flag.startswith("--mount="):
+            continue
+        options = {}
+        for option in flag.removeprefix("--mount=").split(","):
+            key, _, value = option.partition("=")
+            options[key] = value
+        if options.get("type", "bind") == "bind" and "from" not in options:
+            yield options.get("source") or options.get("src") or _WHOLE_FOLDER
+
+
+def _instructions(dockerfile: str) -> Iterator[_DockerfileInstruction]:
+    for entry in _parsed(dockerfile).structure:
+        rest = entry["value"].strip()
         flags = []
         while rest.startswith("--"):
             flag, _, rest = rest.replace("\t", " ").partition(" ")
             flags.append(flag)
             rest = rest.lstrip()
-        yield line["instruction"], flags, rest
+        yield _DockerfileInstruction(entry["instruction"], flags, rest)
 
 
-def _heredoc_ends(line: str) -> list[str]:
-    return [end for _, end in _HEREDOC.findall(_QUOTED.sub("", line))]
+def _heredoc_delimiters(line: str) -> list[str]:
+    """List the words that will end the here-documents which a line starts."""
+    unquoted = _QUOTED.sub("", line)
+    return [delimiter for _, delimiter in _HEREDOC.findall(unquoted)]
 
 
 def _without_heredoc_bodies(dockerfile: str) -> str:
     """Take out the lines that the parser, which knows no here-documents, would misread."""
     kept: list[str] = []
-    ends: list[str] = []
-    continued = False
+    awaited_delimiters: list[str] = []
+    instruction_continues = False
     for line in dockerfile.splitlines():
-        if ends and not continued:
-            if line.strip() == ends[0]:
-                ends.pop(0)
-        elif not re.match(r"(?i)\s*(#|run\s*\[)", line):
-            kept.append(line)
-            ends += _heredoc_ends(line)
-            continued = line.rstrip().endswith("\\")
-        else:
-            kept.append(line)
+        is_in_body = bool(awaited_delimiters) and not instruction_continues
+        if is_in_body:
+            if line.strip() == awaited_delimiters[0]:
+                awaited_delimiters.pop(0)
+            continue
+        kept.append(line)
+        if not re.match(_COMMENT_OR_EXEC_FORM, line):
+            awaited_delimiters += _heredoc_delimiters(line)
+            instruction_continues = line.rstrip().endswith("\\")
     return "\n".join(kept)
 
 
 def _parsed(dockerfile: str, arguments: Mapping[str, str] | None = None) -> Any:
+    """Return the DockerfileParser of a Dockerfile's text, given its build arguments."""
     from dockerfile_parse import DockerfileParser  # few projects have one, and start-up counts
 
     text = io.BytesIO(_without_heredoc_bodies(dockerfile).encode())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Flaw(NamedTuple):
-    """What is wrong with some files, and its fix."""
+    """What is wrong with some files, such as CRLF line endings, and how to fix that."""
 
     what: str
     fix: str
@@ -21,11 +21,16 @@ CRLF = Flaw(
 )
 FLAWS = (LFS_POINTER, CRLF)
 
-_SCRIPT = re.compile(r"\.(sh|bash)$|(^|/)configure\.(ac|in)$")
+# The name of a script that may have no "#!" line: tools/run.sh or configure.ac.
+_SCRIPT_NAME = re.compile(r"\.(sh|bash)$|(^|/)configure\.(ac|in)$")
 
 
 def flaw_in(name: str, start: bytes) -> Flaw | None:
+    """Return the flaw that a file's name and first bytes show, or None."""
     if start.startswith(b"version https://git-lfs."):
         return LFS_POINTER
-    has_crlf = start[: start.find(b"\n") + 1].endswith(b"\r\n")
-    return CRLF if has_crlf and (start.startswith(b"#!") or _SCRIPT.search(name)) else None
+    first_line = start[: start.find(b"\n") + 1]
+    if not first_line.endswith(b"\r\n"):
+        return None
+    is_script = start.startswith(b"#!") or _SCRIPT_NAME.search(name)
+    return CRLF if is_script else None

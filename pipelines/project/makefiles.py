@@ -1,29 +1,41 @@
-"""The names that a project's makefiles use for themselves, and that the toolkit also sets."""
+"""The variables that a project's makefiles use for themselves, and that pipelines also sets."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+# Makefile, src/GNUmakefile, makefile.in or make/rules.mk.
 _MAKEFILE = re.compile(r"(^|/)((GNU)?[Mm]akefile[^/]*|[^/]*\.(mk|mak|make))$")
 _DEFAULT = re.compile(
-    rb"^[ \t]*(?:export[ \t]+)?((?:SOURCE|BUILD|INSTALL)_DIR)[ \t]*\?=(.*)"
-    rb"|^[ \t]*ifndef[ \t]+((?:SOURCE|BUILD|INSTALL)_DIR)\s+\3[ \t]*:?=(.*)",
+    # BUILD_DIR ?= out
+    rb"^[ \t]*(?:export[ \t]+)?(?P<name>(?:SOURCE|BUILD|INSTALL)_DIR)[ \t]*\?=(?P<value>.*)"
+    # ifndef BUILD_DIR, and on the next line BUILD_DIR := out
+    rb"|^[ \t]*ifndef[ \t]+(?P<guarded_name>(?:SOURCE|BUILD|INSTALL)_DIR)"
+    rb"\s+(?P=guarded_name)[ \t]*:?=(?P<guarded_value>.*)",
     re.MULTILINE,
 )
+# A value that is no plain path: "install -d", "$(MKDIR_P)" or "$(prefix)/lib".
 _COMMAND_OR_PREFIX = re.compile(rb"\S[ \t]+[^#\s]|[({](?i:install|mkdir\w*|prefix|destdir)[)}]")
 
 
 def own_variables(source: Path, names: Iterable[str]) -> tuple[str, ...]:
-    """List those of our variables that a makefile gives a default, which ours would replace.
+    """List which of SOURCE_DIR, BUILD_DIR and INSTALL_DIR a makefile gives a default.
 
-    An INSTALL_DIR that is a plain path stays ours, since nothing else would move the install.
+    Our values would replace those defaults. An INSTALL_DIR that is a plain path is not listed, and
+    stays ours, since nothing else would move the install. `names` are the files under `source`.
     """
-    paths = (
-        source / name
-        for name in names
-        if ("ak" in name or ".mk" in name) and _MAKEFILE.search(name)
-    )
-    found = (each for p in paths if p.is_file() for each in _DEFAULT.findall(p.read_bytes()))
-    defaults = ((a + b, value + other) for a, value, b, other in found)
-    own = {n for n, value in defaults if n != b"INSTALL_DIR" or _COMMAND_OR_PREFIX.search(value)}
-    return tuple(sorted(name.decode() for name in own))
+    variables = set()
+    for name in names:
+        if not (_is_makefile(name) and (source / name).is_file()):
+            continue
+        for default in _DEFAULT.finditer((source / name).read_bytes()):
+            variable = default["name"] or default["guarded_name"]
+            value = default["value"] or default["guarded_value"] or b""
+            if variable != b"INSTALL_DIR" or _COMMAND_OR_PREFIX.search(value):
+                variables.add(variable.decode())
+    return tuple(sorted(variables))
+
+
+def _is_makefile(name: str) -> bool:
+    may_match = "ak" in name or ".mk" in name  # spares most names the slower search
+    return may_match and bool(_MAKEFILE.search(name))

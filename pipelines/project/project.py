@@ -16,6 +16,7 @@ from pipelines.matrix.catalogue import Catalogue, load_catalogue
 from pipelines.matrix.matrix import Matrix, resolve_matrix
 from pipelines.matrix.validation import all_secrets, settings_layers, setup_files
 from pipelines.support import secrets
+from pipelines.support.debug import ignoring
 from pipelines.support.text import decode_text, suggest
 
 FILE_NAME = "matrix.yaml"
@@ -31,14 +32,17 @@ class Project:
 
     @property
     def folder(self) -> Path:
+        """The folder of matrix.yaml, where the paths in that file start."""
         return self.file.parent
 
     @property
     def config(self) -> Config:
+        """The contents of matrix.yaml, as written."""
         return self.matrix.config
 
     @cached_property
     def source(self) -> Path:
+        """The folder whose files are given to runs."""
         return (self.folder / self.config.project.source).resolve()
 
     @property
@@ -48,33 +52,40 @@ class Project:
 
     @property
     def name(self) -> str:
+        """The name in matrix.yaml, or else the source folder's."""
         return str(self.config.project.name or self.source.name)
 
     @property
     def output(self) -> Path:
+        """The folder in which pipelines keeps results and logs."""
         return self.folder / OUTPUT_FOLDER
 
     @cached_property
     def repository(self) -> Repository | None:
+        """The git working tree that holds matrix.yaml, or None."""
         return Repository.around(self.folder)
 
     @property
     def root(self) -> Path:
-        """Where path filters and the names of changed files start."""
+        """The folder where path filters and the names of changed files start."""
         return self.repository.root if self.repository else self.folder
 
     @property
     def source_prefix(self) -> str:
+        """The path from `root` to `source`, which is "." if they are the same."""
         return os.path.relpath(self.source, self.root)
 
     @cached_property
     def commit(self) -> str | None:
+        """The commit that is checked out, or None."""
         return self.repository.commit() if self.repository else None
 
     def commit_named(self, ref: str) -> str:
-        if commit := self.repository and self.repository.commit(ref):
-            return commit
-        raise InputError(f'git does not know "{ref}" here', "Fetch it, or check its spelling.")
+        """Return the commit of a branch, a tag or any other ref, or raise InputError."""
+        commit = self.repository.commit(ref) if self.repository else None
+        if not commit:
+            raise InputError(f'git does not know "{ref}" here', "Fetch it, or check its spelling.")
+        return commit
 
 
 def open_project(file: str | Path | None = None) -> Project:
@@ -89,6 +100,10 @@ def open_project(file: str | Path | None = None) -> Project:
 
 
 def read_matrix(data: bytes, path: Path, *, check_paths: bool = True) -> Matrix:
+    """Check and resolve the bytes of the matrix.yaml at `path`, and declare its secrets.
+
+    Turn `check_paths` off for the file of another commit, whose paths need not exist now.
+    """
     secrets.declare_logins_in(decode_text(data))  # first, since an error may quote a line
     problems = Problems()
     config = load_config(data, shown(path), problems)
@@ -99,13 +114,18 @@ def read_matrix(data: bytes, path: Path, *, check_paths: bool = True) -> Matrix:
 
 
 def catalogue_of(project_folder: Path) -> Catalogue:
+    """Load the catalogue that pipelines ships, and over it the project's own."""
     files = data_files(project_folder, "catalogue.yaml")
     return load_catalogue(tuple((shown(file), file.read_bytes()) for file in files))
 
 
 def find_file(file: str | Path | None) -> Path:
-    if file := file or os.environ.get("PIPELINES_FILE"):
-        path = Path(file) / FILE_NAME if Path(file).is_dir() else Path(file)
+    """Find matrix.yaml: by `file`, by PIPELINES_FILE, or in the current folder or above it."""
+    named = file or os.environ.get("PIPELINES_FILE")
+    if named:
+        path = Path(named)
+        if path.is_dir():
+            path /= FILE_NAME
         return path.parent.resolve() / path.name
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (folder / FILE_NAME).is_file():
@@ -117,7 +137,7 @@ def find_file(file: str | Path | None) -> Path:
 
 
 def data_folders(project_folder: Path) -> list[Path]:
-    """List the toolkit's images/ folder, then the project's own, which overrides it."""
+    """List the images/ folder that pipelines ships, then the project's own, which overrides it."""
     package = Path(pipelines.__file__).resolve().parent
     in_wheel = package / "shipped_images"
     shipped = in_wheel if in_wheel.is_dir() else package.parent / "images"
@@ -125,44 +145,60 @@ def data_folders(project_folder: Path) -> list[Path]:
 
 
 def data_files(project_folder: Path, name: str) -> list[Path]:
-    return [folder / name for folder in data_folders(project_folder) if (folder / name).is_file()]
+    """List the files called `name` in the images/ folders, with the project's own last."""
+    paths = [folder / name for folder in data_folders(project_folder)]
+    return [path for path in paths if path.is_file()]
 
 
 def shown(path: Path) -> str:
-    """Write a path as a user here would type it."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    """Write a path as a user in the current folder would type it."""
+    if path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
 
 
 def _check_paths(config: Config, folder: Path, problems: Problems) -> None:
-    def missing(path: str, what: str) -> None:
-        parent = (folder / path).parent
-        siblings = sorted(each.name for each in parent.iterdir()) if parent.is_dir() else []
-        fix = f"{suggest(Path(path).name, siblings, 'There')} Paths start at {FILE_NAME}."
-        problems.add(path, f'there is no {what} "{path}"', fix.strip())
+    """Report each path in matrix.yaml that is missing or out of bounds. `folder` is the file's."""
+    source = config.project.source
+    subfolder = config.project.subfolder
+    if not (folder / source).is_dir():
+        _report_missing("folder", source, folder, problems)
+    elif subfolder and _may_lead_outside(subfolder):
+        problems.add(subfolder, f'"{subfolder}" is outside the sources', "Move project.source up.")
+    elif subfolder and not (folder / source / subfolder).is_dir():
+        problems.add(subfolder, f'there is no folder "{subfolder}"', "It starts at project.source.")
 
-    if not (folder / config.project.source).is_dir():
-        missing(config.project.source, "folder")
-    elif inner := config.project.subfolder:
-        if Path(inner).is_absolute() or ".." in Path(inner).parts:
-            problems.add(inner, f'"{inner}" is outside the sources', "Move project.source up.")
-        elif not (folder / config.project.source / inner).is_dir():
-            problems.add(inner, f'there is no folder "{inner}"', "It starts at project.source.")
-    for path in (layer.dockerfile for layer in settings_layers(config)):
-        if path and "{{" not in path and not (folder / path).is_file():
-            missing(path, "file")
-    for path in setup_files(config):
-        if Path(path).is_absolute() or ".." in Path(path).parts:
+    # A path with "{{" is a template, which has a value only in a cell.
+    for layer in settings_layers(config):
+        dockerfile = layer.dockerfile
+        if dockerfile and "{{" not in dockerfile and not (folder / dockerfile).is_file():
+            _report_missing("file", dockerfile, folder, problems)
+    for pattern in setup_files(config):
+        if _may_lead_outside(pattern):
             fix = f"Name files under the folder of {FILE_NAME}."
-            problems.add(path, f'"{path}" is outside the project', fix)
-        elif "{{" not in path and not matching_paths(folder, path):
-            missing(path, "file")
+            problems.add(pattern, f'"{pattern}" is outside the project', fix)
+        elif "{{" not in pattern and not matching_paths(folder, pattern):
+            _report_missing("file", pattern, folder, problems)
+
+
+def _may_lead_outside(path: str) -> bool:
+    return Path(path).is_absolute() or ".." in Path(path).parts
+
+
+def _report_missing(noun: str, path: str, folder: Path, problems: Problems) -> None:
+    """Report a missing file or folder, and suggest one of the names that are there."""
+    parent = (folder / path).parent
+    siblings = []
+    if parent.is_dir():
+        siblings = sorted(sibling.name for sibling in parent.iterdir())
+    fix = f"{suggest(Path(path).name, siblings, 'There')} Paths start at {FILE_NAME}."
+    problems.add(path, f'there is no {noun} "{path}"', fix.strip())
 
 
 def matching_paths(folder: Path, pattern: str) -> list[Path]:
-    """List what a name, or else a glob, stands for."""
+    """List the paths under `folder` that `pattern` stands for, as a name or else as a glob."""
     if (folder / pattern).exists():
         return [folder / pattern]
-    try:
+    with ignoring(ValueError, doing=f"expanding the glob {pattern}"):
         return sorted(folder.glob(str(pattern)))
-    except ValueError:
-        return []
+    return []

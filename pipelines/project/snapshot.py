@@ -26,176 +26,241 @@ from pipelines.project.flaws import FLAWS, Flaw, flaw_in
 from pipelines.project.listing import FILE, LINK, PROGRAM, Listing
 from pipelines.project.source_files import list_files
 from pipelines.support.archives import Archive
+from pipelines.support.debug import ignoring
 from pipelines.support.files import write_whole
 from pipelines.support.text import comma_separated, digest
 
-_COMPILED_START = (b"\x7fELF", b"!<arch>\n", b"BC\xc0\xde")
+_COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n", b"BC\xc0\xde")  # ELF, a static library, LLVM bitcode
 _COMPILED = len(FLAWS)
-_SETTLED_NANOSECONDS = 2 * 10**9  # a file system's clock may tick this slowly
+"""The oddity of a compiled file. Any lower oddity is an index into `FLAWS`."""
 
-_Found = tuple[str, int | None]
-"""A file's state, and what is odd about it: the index of a flaw, or _COMPILED."""
+_SETTLED_NANOSECONDS = 2 * 10**9  # a file system's clock may tick this slowly
+_FIRST_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 18
+
+
+class _ExaminedFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What reading a source has shown."""
+
+    state: str
+    """The file's type, hash and size, as `Listing` holds them."""
+    oddity: int | None
+    """The index of the file's flaw in `FLAWS`, or `_COMPILED`, or None for an ordinary file."""
+
+
+class _StatCacheEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a source held when it last had this `signature`."""
+
+    signature: tuple[int, int, int, int]
+    """The file's inode, size, mtime and ctime."""
+    examined: _ExaminedFile
+
+
+class _SpoolExtent(msgspec.Struct, frozen=True, gc=False):
+    """Where a source's bytes lie in a snapshot's spool."""
+
+    offset: int
+    size: int
 
 
 class Sources:
-    """What the source folder holds."""
+    """A listing of the source folder, with warnings about files that may spoil a build."""
 
     def __init__(
-        self, folder: Path, examine: Callable[[str], _Found | None], *, with_git: bool
+        self, folder: Path, examine: Callable[[str], _ExaminedFile | None], *, with_git: bool
     ) -> None:
+        """`examine` is called once with each file's name, and returns None to leave it out."""
         self.warnings: list[str] = []
-        self._history = _History(folder) if with_git else None
+        self._git_state = _GitState(folder) if with_git else None
+        self._oddities: dict[str, int] = {}
         states: dict[str, str] = {}
-        self._odd: dict[str, int] = {}
         for name in list_files(folder, self.warnings):
-            if found := examine(name):
-                states[name] = found[0]
-                if found[1] is not None:
-                    self._odd[name] = found[1]
-        self.listing = Listing(states, digest(self._history.state) if self._history else "")
-        links = ((name, state[1:]) for name, state in states.items() if state[0] == LINK)
-        for name, target in links:
-            if posixpath.normpath(posixpath.join(name, "..", target)).startswith("../"):
-                outside = "links outside the source folder; builds cannot follow it"
-                self.warnings.append(f"{name} {outside}")
-        for flaw in FLAWS:
-            if names := [name for name, its in self.suspects.items() if its is flaw]:
-                self.warnings.append(f"{flaw.what}: {comma_separated(names)}. {flaw.fix}")
+            examined = examine(name)
+            if examined is None:
+                continue
+            states[name] = examined.state
+            if examined.oddity is not None:
+                self._oddities[name] = examined.oddity
+        repository_digest = self._git_state.digest() if self._git_state else ""
+        self.listing = Listing(states, repository_digest)
+        self._warn_of_outside_links()
+        self._warn_of_flaws()
 
     @property
     def has_history(self) -> bool:
-        return self._history is not None
+        """Whether runs are given the git repository too."""
+        return self._git_state is not None
 
     @cached_property
     def suspects(self) -> dict[str, Flaw]:
-        """Git LFS pointers, and scripts with CRLF line endings."""
-        return {name: FLAWS[odd] for name, odd in self._odd.items() if odd != _COMPILED}
+        """The flaw of each Git LFS pointer and each script with CRLF line endings, by name."""
+        oddities = self._oddities.items()
+        return {name: FLAWS[oddity] for name, oddity in oddities if oddity != _COMPILED}
 
     @cached_property
     def compiled(self) -> list[str]:
-        """Objects, libraries and programs: most often left by a build in the checkout."""
-        return [name for name, odd in self._odd.items() if odd == _COMPILED]
+        """The names of objects, libraries and programs, most often left by a build in place."""
+        return [name for name, oddity in self._oddities.items() if oddity == _COMPILED]
+
+    def _warn_of_outside_links(self) -> None:
+        for name, state in self.listing.states.items():
+            if state[0] != LINK:
+                continue
+            target = posixpath.normpath(posixpath.join(name, "..", state.removeprefix(LINK)))
+            if target.startswith("../"):
+                warning = f"{name} links outside the source folder; builds cannot follow it"
+                self.warnings.append(warning)
+
+    def _warn_of_flaws(self) -> None:
+        for flaw in FLAWS:
+            names = [name for name, found in self.suspects.items() if found is flaw]
+            if names:
+                self.warnings.append(f"{flaw.what}: {comma_separated(names)}. {flaw.fix}")
 
 
 class Snapshot(Sources):
-    """The sources as they were when it was taken."""
+    """A frozen copy of the sources, which `take_snapshot` makes. Any thread may read it.
+
+    The bytes of all files lie end to end in one temporary file, the *spool*.
+    """
 
     def __init__(self, folder: Path, scratch: Path, spool: IO[bytes], *, with_git: bool) -> None:
         self._scratch = scratch
         self._spool = spool
         self._lock = threading.Lock()
-        self._places: dict[str, tuple[int, int]] = {}
+        self._extents: dict[str, _SpoolExtent] = {}
 
-        def freeze(name: str) -> _Found | None:
+        def examine_and_spool(name: str) -> _ExaminedFile | None:
             offset = spool.tell()
-            found = _examine(folder, name, spool.write)
-            self._places[name] = offset, spool.tell() - offset
-            return found
+            examined = _examine(folder, name, copy=spool.write)
+            self._extents[name] = _SpoolExtent(offset, spool.tell() - offset)
+            return examined
 
-        super().__init__(folder, freeze, with_git=with_git)
+        super().__init__(folder, examine_and_spool, with_git=with_git)
 
     @property
     def names(self) -> list[str]:
+        """The paths of all sources from the source folder, sorted."""
         return list(self.listing.states)
 
     def read(self, name: str) -> bytes:
-        offset, size = self._places[name]
+        """Return what a source held when the snapshot was taken."""
+        extent = self._extents[name]
         with self._lock:
-            self._spool.seek(offset)
-            return self._spool.read(size)
+            self._spool.seek(extent.offset)
+            return self._spool.read(extent.size)
 
     def add_to(self, archive: Archive, prefix: str, names: Iterable[str]) -> None:
+        """Add the sources `names` to an archive, in the folder `prefix`."""
         archive.add_folder(prefix)
         with self._lock:
             for name in names:
                 state = self.listing.states[name]
-                offset, size = self._places[name]
                 if state[0] == LINK:
-                    archive.add_link(f"{prefix}/{name}", state[1:])
+                    archive.add_link(f"{prefix}/{name}", state.removeprefix(LINK))
                 else:
-                    self._spool.seek(offset)
+                    extent = self._extents[name]
+                    self._spool.seek(extent.offset)
                     mode = 0o755 if state[0] == PROGRAM else 0o644
-                    archive.add_stream(f"{prefix}/{name}", self._spool, size, mode)
+                    archive.add_stream(f"{prefix}/{name}", self._spool, extent.size, mode)
 
     def add_repository(self, archive: Archive, prefix: str) -> None:
-        assert self._history is not None
+        """Add the sources' git repository to an archive, as `prefix`/.git."""
+        assert self._git_state is not None
         with self._lock:
-            archive.add_path(f"{prefix}/.git", self._history.exported(self._scratch))
+            archive.add_path(f"{prefix}/.git", self._git_state.export(self._scratch))
 
 
 @contextlib.contextmanager
 def take_snapshot(folder: Path, *, with_git: bool = False) -> Iterator[Snapshot]:
+    """Freeze the sources under `folder`. The copy lasts until the block ends."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as spool:
         yield Snapshot(folder, Path(scratch), spool, with_git=with_git)
 
 
 def list_with_stat_cache(folder: Path, memory: Path, *, with_git: bool = False) -> Sources:
-    """List the sources, reading only those whose inode, size or times are not those in `memory`.
+    """List the sources, reading only files whose inode, size or times have changed.
 
-    Unlike its mtime, a file's ctime cannot be set back.
+    The stat cache is kept in the file `memory`. Unlike its mtime, a file's ctime cannot be set
+    back.
     """
-    kind = dict[str, tuple[tuple[int, int, int, int], _Found]]
-    try:
-        known = msgspec.msgpack.decode(memory.read_bytes(), type=kind)
-    except (OSError, msgspec.DecodeError):
-        known = {}
-    kept = {}
-    settled = time.time_ns() - _SETTLED_NANOSECONDS
-    start = f"{folder}/"
+    old_entries = _read_stat_cache(memory)
+    new_entries = {}
+    settled_before = time.time_ns() - _SETTLED_NANOSECONDS
+    prefix = f"{folder}/"
 
-    def recall(name: str) -> _Found | None:
+    def recall_or_examine(name: str) -> _ExaminedFile | None:
         try:
-            status = os.lstat(start + name)
-        except OSError:
-            return _examine(folder, name, len)
-        marks = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if (last := known.get(name)) and last[0] == marks:
-            kept[name] = last
-            return last[1]
-        found = _examine(folder, name, len)
-        if found and marks[3] < settled and (name + found[0]).isascii():  # MessagePack is UTF-8
-            kept[name] = marks, found
-        return found
+            status = os.lstat(prefix + name)
+        except OSError:  # `_examine` tells a deleted file from an unreadable one
+            return _examine(folder, name)
+        signature = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        entry = old_entries.get(name)
+        if entry is not None and entry.signature == signature:
+            new_entries[name] = entry
+            return entry.examined
 
-    sources = Sources(folder, recall, with_git=with_git)
-    if kept != known:
-        with contextlib.suppress(OSError):
-            write_whole(memory, msgspec.msgpack.encode(kept))
+        examined = _examine(folder, name)
+        if examined is None:
+            return None
+        is_storable = name.isascii() and examined.state.isascii()  # MessagePack is UTF-8
+        if is_storable and status.st_ctime_ns < settled_before:
+            new_entries[name] = _StatCacheEntry(signature, examined)
+        return examined
+
+    sources = Sources(folder, recall_or_examine, with_git=with_git)
+    if new_entries != old_entries:
+        with ignoring(OSError, doing="writing the stat cache"):
+            write_whole(memory, msgspec.msgpack.encode(new_entries))
     return sources
 
 
-def _examine(folder: Path, name: str, copy: Callable[[bytes], object]) -> _Found | None:
+def _read_stat_cache(path: Path) -> dict[str, _StatCacheEntry]:
+    with (
+        ignoring(OSError, msgspec.DecodeError, doing="reading the stat cache"),
+        contextlib.suppress(FileNotFoundError),
+    ):
+        return msgspec.msgpack.decode(path.read_bytes(), type=dict[str, _StatCacheEntry])
+    return {}
+
+
+def _examine(
+    folder: Path, name: str, copy: Callable[[bytes], object] | None = None
+) -> _ExaminedFile | None:
+    """Hash a source, and pass its bytes to any `copy`. Return None if it is no file or link."""
     path = f"{folder}/{name}"
     try:
         mode = os.lstat(path).st_mode
         if stat.S_ISLNK(mode):
-            return LINK + os.readlink(path), None
+            return _ExaminedFile(LINK + os.readlink(path), None)
         if not stat.S_ISREG(mode):
             return None
         with open(path, "rb", buffering=0) as file:
-            chunk = file.read(1 << 16)
-            odd = _oddity(name, chunk)
+            chunk = file.read(_FIRST_CHUNK_BYTES)
+            oddity = _oddity(name, chunk)
             content = hashlib.sha256()
             while chunk:
                 content.update(chunk)
-                copy(chunk)
-                chunk = file.read(1 << 18)
+                if copy:
+                    copy(chunk)
+                chunk = file.read(_CHUNK_BYTES)
             size = file.tell()
     except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
         return None
     except PermissionError:
         raise InputError(f"cannot read {path}", "Make it readable, or ignore it.") from None
-    kind = PROGRAM if mode & 0o100 else FILE
-    return f"{kind}{content.hexdigest()}{size}", odd
+    kind = PROGRAM if mode & stat.S_IXUSR else FILE
+    return _ExaminedFile(f"{kind}{content.hexdigest()}{size}", oddity)
 
 
-def _oddity(name: str, start: bytes) -> int | None:
-    if flaw := flaw_in(name, start):
+def _oddity(name: str, first_bytes: bytes) -> int | None:
+    flaw = flaw_in(name, first_bytes)
+    if flaw:
         return FLAWS.index(flaw)
-    return _COMPILED if start.startswith(_COMPILED_START) else None
+    return _COMPILED if first_bytes.startswith(_COMPILED_MAGIC) else None
 
 
-class _History:
+class _GitState:
     """The commit, tags and index as of the snapshot, exported only if a run needs them."""
 
     def __init__(self, folder: Path) -> None:
@@ -204,21 +269,23 @@ class _History:
         if not (repository and commit):
             fix = "Commit the sources, or remove `git: true`."
             raise InputError(f"project.git is true, but {folder} has no git commit", fix)
-        self.state = (
-            commit,
-            repository.tags(),
-            git.staged_entries(folder),
-            repository.shallow_ends(),
-        )
         self._folder = folder
         self._repository = repository
-        self._exported = False
+        self._commit = commit
+        self._tags = repository.tags()
+        self._staged = git.staged_entries(folder)
+        self._shallow_ends = repository.shallow_ends()
+        self._is_exported = False
 
-    def exported(self, scratch: Path) -> Path:
-        if not self._exported:
-            commit, tags, staged, _ = self.state
-            self._repository.export(commit, tags, self._folder, scratch)
-            if staged:
-                git.stage(staged, self._folder, scratch)
-            self._exported = True
+    def digest(self) -> str:
+        """Hash all that the exported repository depends on."""
+        return digest((self._commit, self._tags, self._staged, self._shallow_ends))
+
+    def export(self, scratch: Path) -> Path:
+        """Return `scratch`/.git, which the first call makes a repository in this state."""
+        if not self._is_exported:
+            self._repository.export(self._commit, self._tags, self._folder, scratch)
+            if self._staged:
+                git.stage(self._staged, self._folder, scratch)
+            self._is_exported = True
         return scratch / ".git"

@@ -9,41 +9,65 @@ from packaging.version import Version
 from pipelines.git import GitError, Repository
 
 Series = tuple[int, int]
+"""The X and Y that the releases X.Y.Z of one maintenance branch share."""
 
-_PLACE = re.compile(r"\{\{\s*version\s*\}\}")
+# The "{{ version }}" of a template such as "v{{ version }}".
+_PLACEHOLDER = re.compile(r"\{\{\s*version\s*\}\}")
+# 1.2, 1.2.3rc1, 1.2.3-beta.2 or 1.2.3.post1.
 _VERSION = r"(\d+(?:\.\d+)+(?:[-.]?(?:a|b|rc|alpha|beta|pre)\.?\d*)?(?:\.post\d+)?)"
-_SERIES = re.compile(r"(?:^|[/_-])v?(\d+)\.(\d+)(?:\.x)?$")
+# The "-1" of v2.27.3-1.
+_PACKAGE_REVISION = r"(?:-\d+)?"
+# v1.2.x, release/1.2 or stable-1.2.
+_MAINTENANCE_BRANCH = re.compile(r"(?:^|[/_-])v?(\d+)\.(\d+)(?:\.x)?$")
 _TRUNKS = ("main", "master", "origin/HEAD", "origin/main", "origin/master")
 
 
 def tag_for(version: Version, templates: Sequence[str]) -> str:
-    return _PLACE.sub(str(version), templates[0])
+    """Name the tag of a new release, which follows the first template."""
+    return _PLACEHOLDER.sub(str(version), templates[0])
 
 
 def read_tag(tag: str, templates: Sequence[str]) -> Version | None:
-    """Read a tag's version, if any of the forms fits.
+    """Read a tag's version, or return None if the tag fits none of the templates.
 
     A trailing -1 is a package's revision, as in NCCL's tags, and no part of the version.
     """
     for template in templates:
-        before, after = (re.escape(part).replace(r"\*", ".*") for part in _PLACE.split(template))
-        if match := re.fullmatch(rf"{before}{_VERSION}{after}(?:-\d+)?", tag, re.ASCII):
+        before, after = (_glob_as_regex(part) for part in _PLACEHOLDER.split(template))
+        match = re.fullmatch(f"{before}{_VERSION}{after}{_PACKAGE_REVISION}", tag, re.ASCII)
+        if match:
             return Version(match[1])
     return None
 
 
+def _glob_as_regex(glob: str) -> str:
+    return re.escape(glob).replace(r"\*", ".*")
+
+
 def read_tags(tags: Iterable[str], templates: Sequence[str]) -> dict[str, Version]:
-    return {tag: version for tag in tags if (version := read_tag(tag, templates))}
+    """Map each tag that fits a template to its version."""
+    versions = {}
+    for tag in tags:
+        version = read_tag(tag, templates)
+        if version:
+            versions[tag] = version
+    return versions
 
 
 def series_of(branch: str) -> Series | None:
-    """Return the X.Y that a maintenance branch is named for."""
-    found = _SERIES.search(branch)
-    return (int(found[1]), int(found[2])) if found else None
+    """Return the X.Y that a maintenance branch is named for, or None for any other branch."""
+    match = _MAINTENANCE_BRANCH.search(branch)
+    if not match:
+        return None
+    return int(match[1]), int(match[2])
 
 
 class Tags:
-    """A repository's releases, as one commit sees them."""
+    """A repository's releases, as one commit sees them.
+
+    `everywhere` maps every release's tag to its version. `reachable` has only the releases in the
+    commit's history.
+    """
 
     def __init__(self, repository: Repository, templates: Sequence[str], commit: str) -> None:
         self._repository = repository
@@ -53,20 +77,26 @@ class Tags:
         self.reachable = read_tags(repository.tags_reached_from(commit), templates)
 
     def last_release(self, series: Series | None, below: Version | None = None) -> str | None:
-        """Name the final release that the commit follows: one in its history, or a later one that
-        was cut on a branch which left that history."""
-        finals = {
-            tag: version
-            for tag, version in self.everywhere.items()
-            if not version.is_prerelease and (below is None or version < below)
-        }
-        own = max(filter(finals.__contains__, self.reachable), key=finals.__getitem__, default=None)
-        later = (tag for tag in finals if not own or finals[tag] > finals[own])
-        for tag in sorted(later, key=finals.__getitem__, reverse=True):
+        """Return the tag of the final release that the commit follows, lower than any `below`.
+
+        That is the highest release in the commit's history, or a higher one that was cut on a
+        branch which left that history. On the maintenance branch of a `series`, only a branch of
+        an earlier series counts.
+        """
+        finals = {}
+        for tag, version in self.everywhere.items():
+            if not version.is_prerelease and (below is None or version < below):
+                finals[tag] = version
+
+        in_history = [tag for tag in self.reachable if tag in finals]
+        last_in_history = max(in_history, key=lambda tag: finals[tag], default=None)
+        for tag in sorted(finals, key=lambda tag: finals[tag], reverse=True):
+            if last_in_history and finals[tag] <= finals[last_in_history]:
+                break
             is_earlier_series = not series or finals[tag].release[:2] < series
-            if is_earlier_series and self._branched_off(tag, since=own):
+            if is_earlier_series and self._branched_off(tag, since=last_in_history):
                 return tag
-        return own
+        return last_in_history
 
     def only_at(self, remote: str) -> dict[str, Version] | None:
         """List the releases that a remote has and this clone lacks. None if it cannot be asked."""
@@ -77,18 +107,23 @@ class Tags:
             listed = self._repository.run("ls-remote", "--tags", "--refs", "--", remote, env=quiet)
         except GitError:
             return None
-        theirs = (line.partition("refs/tags/")[2] for line in listed.splitlines())
-        return read_tags((tag for tag in theirs if tag not in self.everywhere), self._templates)
+        remote_tags = [line.partition("refs/tags/")[2] for line in listed.splitlines()]
+        lacking = [tag for tag in remote_tags if tag not in self.everywhere]
+        return read_tags(lacking, self._templates)
 
     def _branched_off(self, tag: str, since: str | None) -> bool:
-        repository = self._repository
-        fork = repository.ask("merge-base", f"refs/tags/{tag}", self._commit)
-        if not fork or tag in self._on_trunks:
+        """Say whether `tag` is on a branch that left the commit's history at or after `since`."""
+        fork = self._repository.ask("merge-base", f"refs/tags/{tag}", self._commit)
+        # A branch that is behind the trunk does not follow the trunk's later releases.
+        if not fork or tag in self._tags_on_trunks:
             return False
-        return not since or repository.is_ancestor(f"refs/tags/{since}", fork)
+        return not since or self._repository.is_ancestor(f"refs/tags/{since}", fork)
 
     @cached_property
-    def _on_trunks(self) -> set[str]:
-        """A branch that is behind the trunk does not follow the trunk's later releases."""
-        tips = filter(None, map(self._repository.commit, _TRUNKS))
-        return {tag for tip in tips for tag in self._repository.tags_reached_from(tip)}
+    def _tags_on_trunks(self) -> set[str]:
+        tags: set[str] = set()
+        for trunk in _TRUNKS:
+            tip = self._repository.commit(trunk)
+            if tip:
+                tags.update(self._repository.tags_reached_from(tip))
+        return tags

@@ -6,24 +6,27 @@ from pathlib import Path
 
 from pipelines.errors import PipelinesError
 from pipelines.project.source_files import list_files
+from pipelines.support.debug import ignoring
 
-_SHORTEST_PAUSE = 0.2
-_PAUSE_PER_LOOK = 4  # so that a large project takes a fifth of a core at most
+_SHORTEST_PAUSE_SECONDS = 0.2
+_SETTLING_SECONDS = _SHORTEST_PAUSE_SECONDS / 4
+_PAUSE_PER_SCAN = 4  # so that a large project takes a fifth of a core at most
 
 Marks = dict[str, tuple[int, ...]]
+"""The inode, size and ctime of each file, by its path. Any edit changes one of the three."""
 
 
 def marks_of(source: Path, others: Sequence[Path]) -> Marks:
-    """Note the inode, size and ctime of each source, and of some other files."""
-    try:
-        paths = [source / name for name in list_files(source)]
-    except (PipelinesError, OSError):  # git is in the middle of a checkout, perhaps
-        paths = []
+    """Note the inode, size and ctime of each file of the folder `source`, and of `others`."""
+    sources: list[Path] = []
+    # git may be in the middle of a checkout.
+    with ignoring(PipelinesError, OSError, doing="listing the files to watch"):
+        sources = [source / name for name in list_files(source)]
     marks: Marks = {}
-    for path in (*paths, *others):
+    for path in (*sources, *others):
         try:
             status = path.lstat()
-        except OSError:
+        except OSError:  # A deleted file has no mark.
             continue
         marks[str(path)] = status.st_ino, status.st_size, status.st_ctime_ns
     return marks
@@ -31,12 +34,15 @@ def marks_of(source: Path, others: Sequence[Path]) -> Marks:
 
 def wait_for_edit(source: Path, others: Sequence[Path], since: Marks) -> None:
     """Return once the files differ from `since`, and have been still for a moment."""
-    last = since
+    previous = since
     while True:
         started = time.monotonic()
         now = marks_of(source, others)
-        if now != since and now == last:
+        if now == since:
+            scan_seconds = time.monotonic() - started
+            time.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_SCAN * scan_seconds))
+        elif now == previous:
             return
-        pause = max(_SHORTEST_PAUSE, _PAUSE_PER_LOOK * (time.monotonic() - started))
-        time.sleep(pause if now == since else _SHORTEST_PAUSE / 4)
-        last = now
+        else:
+            time.sleep(_SETTLING_SECONDS)
+        previous = now
