@@ -1,4 +1,4 @@
-"""Static analysers."""
+"""The static analysers that a job can name under `analyse`."""
 
 from collections.abc import Mapping
 
@@ -11,15 +11,21 @@ class Analyser(msgspec.Struct, frozen=True, kw_only=True):
     """A program that reads compile commands, and prints `file:line:column: level: text [rule]`."""
 
     packages: Mapping[str, tuple[str, ...]]
-    """For each family of distros."""
+    """The packages that install the analyser, for each family of distros."""
     command: str
-    """Runs in the source folder. $COMMANDS is compile_commands.json, and $FILES lists its files,
-    with a NUL after each. It prints `Checking FILE ...` for each, and exits with 0 whatever it
-    finds."""
+    """The bash script that runs the analyser, in the source folder.
+
+    $COMMANDS is the path of compile_commands.json. The file $FILES lists the files to analyse, with
+    a NUL after each. The script prints `Checking FILE ...` for each, and exits with 0 whatever it
+    finds.
+    """
     gave_up: frozenset[str] = frozenset()
     """The rules that say that a file could not be analysed."""
     refuses_flag: str = "(?!)"
-    """A regular expression for its complaint about a compiler's flag, which is the group."""
+    """A regular expression for the analyser's complaint about a compiler's flag.
+
+    Its group is the flag. The default matches nothing.
+    """
 
 
 ANALYSERS: Registry[Analyser] = Registry(
