@@ -24,26 +24,32 @@ def register_sessions(file: str | Path | None = None, *, tier: str | None = None
     """
     project = open_project(file)
     for job, variants in project.matrix.jobs.items():
-        if cells := _cells_of(project, variants, tier):
-            _register(project, job, cells)
+        cell_ids = _cell_ids(project, variants, tier)
+        if cell_ids:
+            _register(project, job, cell_ids)
 
 
-def _cells_of(project: Project, variants: list[JobVariant], tier: str | None) -> list[str]:
-    ids: dict[str, None] = {}
-    for name in [tier] if tier else project.matrix.tiers.names:
-        cells = choose(project.matrix, Choice(tier=name)).cells
-        for job in (job for job in variants if job.in_cell and job.runs_in_tier(name)):
-            matching = [cell.id for cell in cells if job.when.matches(cell.values)]
-            ids |= dict.fromkeys(matching[:1] if job.spec.once else matching)
-    return list(ids)
+def _cell_ids(project: Project, variants: list[JobVariant], tier: str | None) -> list[str]:
+    """List the cells of `tier`, or of every tier, in which any variant of a job runs."""
+    tier_names = [tier] if tier else project.matrix.tiers.names
+    cell_ids = []
+    for tier_name in tier_names:
+        cells = choose(project.matrix, Choice(tier=tier_name)).cells
+        for variant in variants:
+            if variant.in_cell and variant.runs_in_tier(tier_name):
+                matching = [cell.id for cell in cells if variant.when.matches(cell.values)]
+                cell_ids += matching[:1] if variant.spec.once else matching
+    return list(dict.fromkeys(cell_ids))
 
 
-def _register(project: Project, job: str, cells: list[str]) -> None:
+def _register(project: Project, job: str, cell_ids: list[str]) -> None:
+    """Register the session matrix-`job`, with the cell as its parameter."""
+
     def run(session: nox.Session, cell: str) -> None:
         arguments = ["run", job, "--only", cell, "--file", str(project.file), *session.posargs]
         session.run(sys.executable, "-m", "pipelines", *arguments, external=True)
 
     run.__doc__ = f"Run the {job} job of {project.file.name} in one cell."
-    parameters = [nox.param(cell, id=cell) for cell in cells]
+    parameters = [nox.param(cell_id, id=cell_id) for cell_id in cell_ids]
     register = nox.session(name=f"matrix-{job}", python=False, default=False, tags=["matrix"])
     register(nox.parametrize("cell", parameters)(run))

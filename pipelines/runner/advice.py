@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.provisions import Choices
 from pipelines.project.flaws import Flaw
-from pipelines.results.result import Result
+from pipelines.results.result import Cause, Result
 
 FindPackages = Callable[[Sequence[Choices]], Sequence[str] | None]
-"""Says what to write in `packages` for each need that one can meet. None if it cannot know."""
+"""Lists the packages that meet any of these needs, or returns None if it cannot know."""
 
 _PART_OF_CUDA = (
     "That is a part of CUDA. The cell needs a cuda version, `nvcc: true` for .cu files, and else "
@@ -20,26 +20,47 @@ _PART_OF_CUDA = (
 
 
 def with_advice(result: Result, suspects: Mapping[str, Flaw], find: FindPackages) -> Result:
-    from pipelines.triage.missing import missing_in, probed_in_vain  # a cached run has no failure
+    """Give a failed result a fix, if it has none and we know one, or else notes on the checkout.
 
-    if not (result.status == "failed" and (cause := result.cause)) or result.fix:
+    `suspects` are the sources that the checkout has spoilt, such as Git LFS pointers.
+    """
+    cause = result.cause
+    if result.status != "failed" or not cause or result.fix:
         return result
-    context = "\n".join([*cause.context, cause.line])
+    excerpt = "\n".join([*cause.context, cause.line])
     for name, flaw in suspects.items():
-        if posixpath.basename(name) in context:
+        if posixpath.basename(name) in excerpt:
             return replace(result, fix=f"{name} is one of the {flaw}")
     if cause.category == "missing-dependency":
-        needs = missing_in(context) or probed_in_vain(context)[:1]
-        of_cuda = (cuda_package_of(need[0]) for need in needs)
-        if (part := next((each for each in of_cuda if each is not None), None)) is not None:
-            fix = f"Add {part} to cuda-packages." if part else _PART_OF_CUDA
-            return replace(result, fix=fix)
-        packages = find(needs) if needs else None
-        if packages:
-            return replace(result, fix=f"Add to packages: {', '.join(packages)}.")
-        if packages is not None:
-            hint = f"No further package of this distro has {needs[0][0].name}. Check its name and"
-            cause = replace(cause, hint=f"{hint} its path, or get it in setup.")
-            result = replace(result, cause=cause)
-    notes = (f"the checkout has {flaw}" for flaw in dict.fromkeys(suspects.values()))
+        result = _with_package_advice(result, cause, excerpt, find)
+        if result.fix:
+            return result
+    notes = [f"the checkout has {flaw}" for flaw in dict.fromkeys(suspects.values())]
     return replace(result, notes=(*result.notes, *notes))
+
+
+def _with_package_advice(result: Result, cause: Cause, excerpt: str, find: FindPackages) -> Result:
+    """Name the packages that have what a log's `excerpt` misses, or hint that there is none."""
+    from pipelines.triage.missing import missing_in, probed_in_vain  # a cached run has no failure
+
+    needs = missing_in(excerpt) or probed_in_vain(excerpt)[:1]
+    if not needs:
+        return result
+    best_choices = [choices[0] for choices in needs]
+    for provision in best_choices:
+        cuda_package = cuda_package_of(provision)
+        if cuda_package == "":  # every CUDA cell has it
+            return replace(result, fix=_PART_OF_CUDA)
+        if cuda_package:
+            return replace(result, fix=f"Add {cuda_package} to cuda-packages.")
+
+    packages = find(needs)
+    if packages is None:
+        return result
+    if packages:
+        return replace(result, fix=f"Add to packages: {', '.join(packages)}.")
+    hint = (
+        f"No further package of this distro has {best_choices[0].name}. "
+        "Check its name and its path, or get it in setup."
+    )
+    return replace(result, cause=replace(cause, hint=hint))

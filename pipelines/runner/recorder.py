@@ -15,7 +15,7 @@ from pipelines.results.verdict import is_excused
 from pipelines.runner.spec.model import RunSpec
 from pipelines.support import actions
 
-_HOW = {"failed": "failed", "error": "met an error", "skipped": "was skipped"}
+_STATUS_AS_VERB = {"failed": "failed", "error": "met an error", "skipped": "was skipped"}
 
 
 class Recorder:
@@ -41,45 +41,66 @@ class Recorder:
     def add(
         self, run: Run, spec: RunSpec, result: Result, *, store: bool = True, replaces: bool = False
     ) -> Result:
-        """Record a run's first result. Only the holder of the run's lock may `store` it."""
-        result = msgspec.structs.replace(
+        """Record a run's result and pass it to `finished`, unless the run has a result already.
+
+        Only the holder of the run's lock may `store` the result on disk. A result that `replaces`
+        an earlier one is always recorded, and is not passed on. Returns the completed result.
+        """
+        result = self._completed(run, spec, result)
+        with self._lock:
+            if run in self.results and not replaces:
+                return result
+            self.results[run] = result
+            if store:
+                self._store(run, result)
+            if not replaces:
+                self._finished(result)
+        return result
+
+    def skipped_for_needs(self, run: Run) -> Result | None:
+        """Make the result of a run whose needs did not all pass, or return None if they did."""
+        unmet = {}
+        for need in run.needs:
+            if self.results[need].status != "passed":
+                unmet[need] = self.results[need]
+        if not unmet:
+            return None
+        excused = is_excused(run, unmet)
+        fix = None
+        if not excused and all(result.allowed for result in unmet.values()):
+            fix = "That failure is allowed, but this run is not its cell's own work."
+        first_need, its_result = next(iter(unmet.items()))
+        reason = f"it needs {first_need.job.job}, which {_STATUS_AS_VERB[its_result.status]}"
+        return Result.of(run.id, status="skipped", reason=reason, fix=fix, allowed=excused)
+
+    def _completed(self, run: Run, spec: RunSpec, result: Result) -> Result:
+        """Fill in what a result says of its plan, its run and this attempt."""
+        why_it_ran = None
+        if not result.cached:
+            why_it_ran = result.why or f"it did not start: {result.reason}"
+        axes = dict(run.cell.values) if run.cell else {}
+        is_allowed_failure = result.status == "failed" and bool(run.allowance)
+        from_git = tuple(dependency for dependency in spec.dependencies if dependency.commit)
+        return msgspec.structs.replace(
             result,
-            axes=dict(run.cell.values) if run.cell else {},
-            allowed=result.allowed or (result.status == "failed" and bool(run.allowance)),
+            axes=axes,
+            allowed=result.allowed or is_allowed_failure,
             allowance=run.allowance,
             plan=self._plan.id,
             commit=self._plan.commit,
             started=result.started or time.time(),
             attempt=actions.attempt(),
-            why=None if result.cached else result.why or f"it did not start: {result.reason}",
+            why=why_it_ran,
             quick=self._quick,
-            dependencies=tuple(each for each in spec.dependencies if each.commit),
+            dependencies=from_git,
             emulated=spec.is_emulated,
             measures_coverage=spec.measures_coverage,
         )
-        path = RunFiles(self._output, run.id).result
-        with self._lock:
-            if replaces:
-                self.results[run] = result
-            if self.results.setdefault(run, result) is result:
-                try:
-                    if store:
-                        write_result(path, result)
-                except OSError as error:
-                    self._say(f"warning: cannot write {path}: {error}")
-                if not replaces:
-                    self._finished(result)
-        return result
 
-    def skipped_for_needs(self, run: Run) -> Result | None:
-        """Make the result of a run that cannot start because what it needs did not pass."""
-        unmet = {n: self.results[n] for n in run.needs if self.results[n].status != "passed"}
-        if not unmet:
-            return None
-        need, result = next(iter(unmet.items()))
-        excused = is_excused(run, unmet)
-        fix = None
-        if not excused and all(each.allowed for each in unmet.values()):
-            fix = "That failure is allowed, but this run is not its cell's own work."
-        reason = f"it needs {need.job.job}, which {_HOW[result.status]}"
-        return Result.of(run.id, status="skipped", reason=reason, fix=fix, allowed=excused)
+    def _store(self, run: Run, result: Result) -> None:
+        """Write a result to its run's folder, or warn that the disk does not allow that."""
+        path = RunFiles(self._output, run.id).result
+        try:
+            write_result(path, result)
+        except OSError as error:
+            self._say(f"warning: cannot write {path}: {error}")

@@ -18,6 +18,7 @@ T = TypeVar("T", bound=Hashable)
 INTERRUPTED = "interrupted"
 _CLEAN_UP_SECONDS = 20
 _MOST_LOCKS = 128
+_POLL_SECONDS = 0.2  # nothing wakes us when another process frees a lock, or on a stop
 
 
 class Lock(Protocol):
@@ -31,13 +32,13 @@ class Task(Generic[T]):
     """What must hold before a task starts."""
 
     needs: Sequence[T] = ()
-    """Those that are not in the graph are taken to have passed."""
+    """The tasks that must end first. A need that is not in the graph is taken to have passed."""
     group: Hashable
     """The tasks of a group take turns, under one lock."""
     ready: Future[Any] | None = None
-    """Waited for unless a need has failed."""
+    """Other work to wait for, such as the making of an image, unless a need has failed."""
     sleeps: bool = False
-    """Whether it often waits, so that a few more such tasks than cores may run."""
+    """Whether the task often waits, so that a few more such tasks than cores may run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +47,15 @@ class Budget:
 
     cores: int
     spare: int = 0
-    """How many more, while all of them sleep."""
+    """How many more tasks than `cores` may run, as long as every running task `sleeps`."""
 
 
 class Scheduler(Generic[T]):
     """A loop that starts tasks in the graph's order, each as soon as it can.
 
-    `work` does one, in a thread, and returns whether it passed. It is also called for a task whose
-    need has failed. `lock` returns None while another process has that task's group.
+    `work` does a task, in a thread, and returns whether the task passed. It is also called for a
+    task whose need has failed. `lock` takes the lock of a task's group, or returns None while
+    another process has it.
     """
 
     def __init__(
@@ -72,23 +74,23 @@ class Scheduler(Generic[T]):
         self._pending = list(graph)
         self._running: dict[T, Future[bool]] = {}
         self._passed: dict[T, bool] = {}
-        self._unfinished = Counter(task.group for task in graph.values())
+        self._unfinished_by_group = Counter(task.group for task in graph.values())
         self._locks: dict[Hashable, Lock] = {}
         self._wake: queue.SimpleQueue[object] = queue.SimpleQueue()
 
     def run(self) -> None:
-        """Return when all are done, or when a stop was requested and those that ran have ended."""
+        """Return when all tasks are done or, after a stop, when the running tasks have ended."""
         for ready in {task.ready for task in self._graph.values() if task.ready}:
             ready.add_done_callback(self._wake.put)
         try:
             while (self._pending or self._running) and not self._stop.requested:
-                self._start_what_can()
+                self._start_due_tasks()
                 with contextlib.suppress(queue.Empty):
-                    self._wake.get(timeout=0.2)
-                self._collect()
+                    self._wake.get(timeout=_POLL_SECONDS)
+                self._collect_finished()
         except BaseException as error:
-            interrupted = isinstance(error, KeyboardInterrupt)
-            self._stop.request(INTERRUPTED if interrupted else "the toolkit failed")
+            reason = INTERRUPTED if isinstance(error, KeyboardInterrupt) else "the toolkit failed"
+            self._stop.request(reason)
             raise
         finally:
             with ignoring_interrupts():
@@ -96,33 +98,42 @@ class Scheduler(Generic[T]):
                 for lock in self._locks.values():
                     lock.release()
 
-    def _start_what_can(self) -> None:
+    def _start_due_tasks(self) -> None:
+        """Start, in order, each task that is due and whose lock is free, up to the budget."""
         for name in list(self._pending):
             if len(self._running) >= self._budget.cores + self._budget.spare:
                 return
             task = self._graph[name]
             if not self._is_due(task):
                 continue
-            all_sleep = all(self._graph[each].sleeps for each in (name, *self._running))
+            all_sleep = all(self._graph[other].sleeps for other in (name, *self._running))
             if len(self._running) >= self._budget.cores and not all_sleep:
                 return  # a spare task from further back would keep this one waiting
-            if lock := self._locks.get(task.group) or self._lock(name):
+            lock = self._locks.get(task.group) or self._lock(name)
+            if lock:
                 self._locks[task.group] = lock
                 self._pending.remove(name)
                 self._running[name] = in_background(partial(self._work, name))
                 self._running[name].add_done_callback(self._wake.put)
 
     def _is_due(self, task: Task[T]) -> bool:
-        needs = [self._passed.get(need) for need in task.needs if need in self._graph]
-        if None in needs or any(self._graph[each].group == task.group for each in self._running):
+        """Say whether a task has nothing left to wait for, other than the budget and its lock."""
+        needs = [need for need in task.needs if need in self._graph]
+        if not all(need in self._passed for need in needs):
             return False
-        return not all(needs) or task.ready is None or task.ready.done()
+        if any(self._graph[name].group == task.group for name in self._running):
+            return False
+        if not all(self._passed[need] for need in needs):
+            return True  # The task will only report that, so `ready` does not matter.
+        return task.ready is None or task.ready.done()
 
-    def _collect(self) -> None:
-        for name in [name for name, future in self._running.items() if future.done()]:
+    def _collect_finished(self) -> None:
+        """Note how the tasks that have ended did, and release the locks that are done with."""
+        finished = [name for name, future in self._running.items() if future.done()]
+        for name in finished:
             self._passed[name] = self._running.pop(name).result()
             group = self._graph[name].group
-            self._unfinished[group] -= 1
+            self._unfinished_by_group[group] -= 1
             # A lock is an open file, so a very large graph lets go of groups between their tasks.
-            if not self._unfinished[group] or len(self._locks) > _MOST_LOCKS:
+            if not self._unfinished_by_group[group] or len(self._locks) > _MOST_LOCKS:
                 self._locks.pop(group).release()
