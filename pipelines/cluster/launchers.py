@@ -6,9 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 RANK_SCRIPT = "rank.sh"
+"""The file in the run's folder on each node, which the launcher starts for each rank."""
 
 # Open MPI 5 reads `-bind-to none` as options b, i, n, d and a program called none.
 _ONE_DASH = ("-bind-to", "-map-by", "-rank-by", "-mca", "-oversubscribe", "-report-bindings")
+_MPIRUN_DEFAULTS = {"--bind-to": "none", "--map-by": "slot"}
+# "[1,3]<stdout>:" or "[prterun-a-7@1,3]<stderr>: ", before a line of rank 3.
+_MPIRUN_TAG = re.compile(rb"\[[^\]\s]+,(\d+)\](?:\[[^\]]*\])?<std(?:out|err)>: ?")
+# " 3: ", before a line of rank 3.
+_SRUN_TAG = re.compile(rb"^ *(\d+): ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +35,8 @@ class LaunchCommand:
     env: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return shlex.join(["env", *(f"{k}={v}" for k, v in self.env.items()), *self.argv])
+        variables = [f"{name}={value}" for name, value in self.env.items()]
+        return shlex.join(["env", *variables, *self.argv])
 
 
 def mpi_variables(mentioned: str, *, in_containers: bool, on_one_machine: bool) -> dict[str, str]:
@@ -41,7 +48,9 @@ def mpi_variables(mentioned: str, *, in_containers: bool, on_one_machine: bool) 
         env["OMPI_MCA_btl_tcp_if_exclude"] = "lo,docker0,podman0,virbr0"
     if in_containers:  # an unprivileged one may not read another process's memory
         env |= {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_smsc": "^cma"}
-    return env | ({"OMPI_MCA_mpi_yield_when_idle": "1"} if on_one_machine else {})
+    if on_one_machine:
+        env["OMPI_MCA_mpi_yield_when_idle"] = "1"
+    return env
 
 
 def mpirun(
@@ -65,14 +74,21 @@ def mpirun(
     if ssh_options is not None:
         for prefix in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):
             env |= {f"{prefix}_no_tree_spawn": "1", f"{prefix}_args": ssh_options}
-    own = [f"-{option}" if option in _ONE_DASH else option for option in options]
-    argv = ["mpirun", "--host", ",".join(f"{node.name}:{node.ranks}" for node in nodes)]
-    argv += ["-np", str(sum(node.ranks for node in nodes)), "--tag-output"]
-    for option, value in (("--bind-to", "none"), ("--map-by", "slot")):
-        if not any(word.partition("=")[0] == option for word in own):
+
+    hosts = ",".join(f"{node.name}:{node.ranks}" for node in nodes)
+    ranks = sum(node.ranks for node in nodes)
+    argv = ["mpirun", "--host", hosts, "-np", str(ranks), "--tag-output"]
+    user_options = [_with_two_dashes(option) for option in options]
+    given = {option.partition("=")[0] for option in user_options}
+    for option, value in _MPIRUN_DEFAULTS.items():
+        if option not in given:
             argv += [option, value]
-    tag = re.compile(rb"\[[^\]\s]+,(\d+)\](?:\[[^\]]*\])?<std(?:out|err)>: ?")
-    return LaunchCommand([*argv, *own, "bash", f"{folder}/{RANK_SCRIPT}"], tag, env)
+    argv += [*user_options, "bash", f"{folder}/{RANK_SCRIPT}"]
+    return LaunchCommand(argv, _MPIRUN_TAG, env)
+
+
+def _with_two_dashes(option: str) -> str:
+    return f"-{option}" if option in _ONE_DASH else option
 
 
 def srun(
@@ -83,8 +99,20 @@ def srun(
     job: Sequence[str],
 ) -> LaunchCommand:
     """Make an srun command. `job` are the options that name the allocation."""
-    argv = ["srun", *job, "--overlap", "--cpu-bind=none", f"--nodes={len(nodes)}"]
-    argv += [f"--ntasks={sum(n.ranks for n in nodes)}", f"--ntasks-per-node={nodes[0].ranks}"]
-    argv += ["--mpi=pmix", "--label", "--unbuffered", "--kill-on-bad-exit=1", "--chdir=/"]
-    script = ["bash", f"{folder}/{RANK_SCRIPT}", "slurm"]
-    return LaunchCommand([*argv, *options, *script], re.compile(rb"^ *(\d+): "), env)
+    argv = [
+        "srun",
+        *job,
+        "--overlap",
+        "--cpu-bind=none",
+        f"--nodes={len(nodes)}",
+        f"--ntasks={sum(node.ranks for node in nodes)}",
+        f"--ntasks-per-node={nodes[0].ranks}",
+        "--mpi=pmix",
+        "--label",
+        "--unbuffered",
+        "--kill-on-bad-exit=1",
+        "--chdir=/",
+        *options,
+    ]
+    argv += ["bash", f"{folder}/{RANK_SCRIPT}", "slurm"]
+    return LaunchCommand(argv, _SRUN_TAG, env)

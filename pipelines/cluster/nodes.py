@@ -12,24 +12,14 @@ from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.config.model import Cluster
 from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.errors import MachineError
-from pipelines.support.debug import Wait
+from pipelines.support.debug import Wait, ignoring
 from pipelines.support.processes import Sink
-from pipelines.support.shell import printed_values
+from pipelines.support.shell import printed_values, read_script
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import comma_separated, duration, printable
 from pipelines.support.threads import side_by_side
 
 START_TIMEOUT = 60.0
-
-_DESCRIBE = r"""
-. /etc/os-release
-echo "distro=$ID"
-echo "distro_version=${VERSION_ID:-}"
-echo "hostname=$(uname -n)"
-echo "machine=$(uname -m)"
-echo "gpus=$(nvidia-smi -L 2>/dev/null | grep -c '^GPU ')"
-echo "libfabric=$(fi_info --version 2>/dev/null | sed -n 's/^libfabric: //p')"
-"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +41,7 @@ class NodeRequest:
 
     @property
     def start_timeout(self) -> float:
+        """The seconds within which every node must answer."""
         return self.cluster.start_timeout or START_TIMEOUT
 
 
@@ -67,15 +58,17 @@ class Nodes(Protocol):
     def launch_command(self) -> LaunchCommand:
         """Make the command that starts the ranks on these very nodes."""
 
-    def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int: ...
+    def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int:
+        """Run a bash script on a node, and return its exit status."""
 
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
-        """Whether the launcher would reach it."""
+        """Say whether the launcher would reach a node."""
 
     def put(self, node: Node, archive: IO[bytes], stop: Stop) -> None:
-        """Unpack a tar in `folder`."""
+        """Unpack a tar in a node's `folder`."""
 
-    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int: ...
+    def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
+        """Run the launcher until the ranks have ended, and return its exit status."""
 
     def clean_up(self) -> None:
         """End what a launch has left running, so that `put` and another launch may follow."""
@@ -94,7 +87,7 @@ class NodeSupplies:
     project_folder: Path
     engine: Engine
     workspace: WorkspaceSpec
-    """What each node is, where nodes are containers."""
+    """The request for each node's workspace, where nodes are containers."""
     preparation: str
     """Bash that readies such a container, and sets `as_user` and `owner`."""
     announce: Callable[[str], None]
@@ -117,26 +110,36 @@ def numbered_nodes(request: NodeRequest, project_folder: Path) -> list[Node]:
 
 
 def wait_until_all_answer(nodes: Nodes, seconds: float, stop: Stop) -> None:
-    def wait(node: Node) -> str | None:
-        said = bytearray()
-        last_words = b""
-        try:
-            with stop.limited(seconds) as limited:
-                started = time.monotonic()
-                silence = Wait(f"{node.name} to answer")
-                while not nodes.answers(node, said.extend, limited):
-                    last_words = bytes(said)
-                    said = bytearray()
-                    silence.goes_on()
-                    limited.sleep(min(2, 0.05 + (time.monotonic() - started) / 4))
-        except TimedOut:
-            return f"{node.name}: {last_line(last_words) or 'no reply'}"
-        return None
-
-    silence = side_by_side(wait, nodes.nodes)
-    if silent := [node.name for node, why in zip(nodes.nodes, silence, strict=True) if why]:
+    """Wait for every node to answer, and fail if some have not after `seconds`."""
+    reasons = side_by_side(lambda node: _wait_for_node(nodes, node, seconds, stop), nodes.nodes)
+    silent = []
+    details = []
+    for node, reason in zip(nodes.nodes, reasons, strict=True):
+        if reason:
+            silent.append(node.name)
+            details.append(f"{node.name}: {reason}")
+    if silent:
         cause = f"{comma_separated(silent, 20)} did not answer within {duration(seconds)}"
-        raise MachineError(cause, "\n".join(filter(None, silence)), category="launch")
+        raise MachineError(cause, "\n".join(details), category="launch")
+
+
+def _wait_for_node(nodes: Nodes, node: Node, seconds: float, stop: Stop) -> str | None:
+    """Return None once a node answers, or after `seconds` the reason why it does not."""
+    said = bytearray()
+    last_failure = b""
+    try:
+        with stop.limited(seconds) as limited:
+            started = time.monotonic()
+            wait = Wait(f"{node.name} to answer")
+            while not nodes.answers(node, said.extend, limited):
+                last_failure = bytes(said)
+                said = bytearray()
+                wait.goes_on()
+                waited = time.monotonic() - started
+                limited.sleep(min(2, 0.05 + waited / 4))
+    except TimedOut:
+        return last_line(last_failure) or "no reply"
+    return None
 
 
 def describe_nodes(nodes: Nodes, as_rank: Callable[[str], str], stop: Stop) -> list[dict[str, str]]:
@@ -144,7 +147,7 @@ def describe_nodes(nodes: Nodes, as_rank: Callable[[str], str], stop: Stop) -> l
 
     def describe(node: Node) -> dict[str, str]:
         said = bytearray()
-        nodes.run_on(node, as_rank(_DESCRIBE), said.extend, stop)
+        nodes.run_on(node, as_rank(read_script(__file__, "describe-node.sh")), said.extend, stop)
         facts = printed_values(said)
         if "libfabric" not in facts:
             raise MachineError(f"cannot run commands on {node.name}: {last_line(said)}")
@@ -154,26 +157,32 @@ def describe_nodes(nodes: Nodes, as_rank: Callable[[str], str], stop: Stop) -> l
 
 
 def silent_nodes(nodes: Nodes) -> list[str]:
+    """Name the nodes that cannot run a command within five seconds."""
+
     def is_silent(node: Node) -> bool:
-        try:
-            with Stop().limited(5) as stop:
-                return nodes.run_on(node, "true", lambda _: None, stop) != 0
-        except (TimedOut, MachineError):
-            return True
+        doing = f"asking whether {node.name} is still there"
+        with ignoring(TimedOut, MachineError, doing=doing), Stop().limited(5) as stop:
+            return nodes.run_on(node, "true", lambda _: None, stop) != 0
+        return True
 
     silence = side_by_side(is_silent, nodes.nodes)
     return [node.name for node, silent in zip(nodes.nodes, silence, strict=True) if silent]
 
 
 def require(what: str, run: Callable[[Sink], int]) -> bytes:
-    """Return what a command printed, or raise an error with its last words."""
+    """Return what a command printed, or raise an error with its last line if it fails.
+
+    `run` takes a sink for the command's output, and returns its exit status.
+    """
     said = bytearray()
-    if run(said.extend):
+    status = run(said.extend)
+    if status:
         raise MachineError(f"{what} failed: {last_line(said)}", category="launch")
     return bytes(said)
 
 
 def last_line(output: bytes | bytearray) -> str:
+    """Return the last line that a command printed, fit for a message."""
     return printable(bytes(output).strip().rpartition(b"\n")[2])
 
 

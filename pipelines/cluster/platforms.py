@@ -34,7 +34,7 @@ class PlatformRule(Model, frozen=True, kw_only=True):
     reason: str
 
 
-class _File(Model, frozen=True, kw_only=True):
+class _PlatformsFile(Model, frozen=True, kw_only=True):
     """The contents of a platforms.yaml."""
 
     platforms: dict[str, Platform] = {}
@@ -47,7 +47,7 @@ class Variable:
 
     name: str
     value: str | None
-    """None for one that a rule would set, if only we knew a version."""
+    """None for a variable that a rule might set, if we knew a library's version."""
     reason: str
 
 
@@ -66,13 +66,9 @@ class PlatformRules:
         """
         found: dict[str, Variable] = {}
         for rule in self.rules:
-            known = {
-                name: _version(name, versions[name]) for name in rule.versions if name in versions
-            }
-            fits = all(rule.versions[n].contains(v, prereleases=True) for n, v in known.items())
-            if not (fits and set(rule.has) <= set(self.platform.has)):
+            if not self._may_apply(rule, versions):
                 continue
-            unknown = [name for name in rule.versions if name not in known]
+            unknown = [library for library in rule.versions if library not in versions]
             for name, value in rule.env.items():
                 if not unknown:
                     found[name] = Variable(str(name), str(value), f"{self.name}: {rule.reason}")
@@ -81,23 +77,38 @@ class PlatformRules:
                     found[name] = Variable(str(name), None, reason)
         return list(found.values())
 
+    def _may_apply(self, rule: PlatformRule, versions: Mapping[str, str]) -> bool:
+        """Say whether the platform has a rule's features, and no known version is out of range."""
+        fits = set(rule.has) <= set(self.platform.has)
+        # Every version is read, so that a bad one is reported on any platform.
+        for library, allowed in rule.versions.items():
+            if library in versions:
+                version = _parse_version(library, versions[library])
+                if not allowed.contains(version, prereleases=True):
+                    fits = False
+        return fits
+
 
 def load_platform(project_folder: Path, typed: str) -> PlatformRules:
+    """Find an instance type, such as p5.48xlarge, in our platforms.yaml or in the project's."""
     problems = Problems()
-    files = [
-        decode(parse(path.read_bytes(), shown(path), problems), _File, problems)
-        for path in data_files(project_folder, "platforms.yaml")
-    ]
-    platforms = {name.lower(): each for file in files for name, each in file.platforms.items()}
+    platforms: dict[str, Platform] = {}
+    rules: list[PlatformRule] = []
+    for path in data_files(project_folder, "platforms.yaml"):
+        document = parse(path.read_bytes(), shown(path), problems)
+        file = decode(document, _PlatformsFile, problems)
+        platforms |= {name.lower(): platform for name, platform in file.platforms.items()}
+        rules += file.rules
+
     name = typed.strip().lower().removeprefix("ml.")
     if name not in platforms:
         fix = f"{suggest(name, platforms)}\nA project adds its own in images/platforms.yaml."
         problems.add(typed, f'unknown platform "{typed}"', fix)
     problems.raise_any()
-    return PlatformRules(name, platforms[name], tuple(r for file in files for r in file.rules))
+    return PlatformRules(name, platforms[name], tuple(rules))
 
 
-def _version(library: str, text: str) -> Version:
+def _parse_version(library: str, text: str) -> Version:
     """Read a version without its vendor's name, as in 1.22.0amzn4.0 and 1.7.4-aws."""
     for end in range(len(text), 0, -1):
         try:

@@ -4,14 +4,16 @@ import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from pipelines.errors import RunFailure
 from pipelines.support.processes import describe_exit
-from pipelines.support.shell import Variables, assignments
+from pipelines.support.shell import Variables, assignments, read_script
 from pipelines.support.text import comma_separated, count
 
 _LONGEST_LINE = 1 << 16
+# The exit statuses after SIGABRT, SIGBUS, SIGKILL and SIGSEGV.
+_CRASH_STATUSES = (134, 135, 137, 139)
+# Open MPI's "MPI_ABORT was invoked on rank 2 in communicator MPI_COMM_WORLD".
 _ABORT = re.compile(rb"MPI_ABORT was invoked on rank (\d+)")
 
 
@@ -24,18 +26,27 @@ def rank_script(
     environment: Variables, private: Variables, marker: str, folder: str, command: str, devices: int
 ) -> str:
     """Write the script of a rank. `private` is for what no command line may show."""
-    variables = {"marker": marker, "folder": folder, "command": command, "devices": str(devices)}
-    header = f"inherited=$(export -p)\nenvironment={environment.array()}\n{assignments(variables)}"
-    return private.exports() + header + Path(__file__).with_name("rank.sh").read_text()
+    inputs = {"marker": marker, "folder": folder, "command": command, "devices": str(devices)}
+    return (
+        private.exports()
+        + "inherited=$(export -p)\n"
+        + assignments({"environment": environment, **inputs})
+        + read_script(__file__, "rank.sh")
+    )
 
 
 @dataclass(frozen=True, slots=True)
-class _End:
+class _RankEnd:
     """How one rank ended."""
 
     rank: int
     how: str
+    """From rank.sh: "exit", "oom", or "stopped" by the launcher. Or "abort", from Open MPI."""
     status: int
+
+    @property
+    def was_killed(self) -> bool:
+        return self.how == "oom" or self.status in _CRASH_STATUSES
 
 
 class Ranks:
@@ -44,26 +55,31 @@ class Ranks:
     def __init__(
         self, marker: str, tag: re.Pattern[bytes], line: Callable[[str, bytes], None]
     ) -> None:
+        """`tag` matches the launcher's tag. `line` gets each line's prefix and its text."""
+        # rank.sh's "MARKER start 3 node-1", or its "MARKER end 3 exit 0".
         self._event = re.compile(rf"{marker} (start|end) (\d+) (\S+) ?(\d*)".encode())
         self._tag = tag
-        self._line = line
-        self._held = b""
+        self._pass_on = line
+        self._unfinished_line = b""
         self._hosts: dict[int, str] = {}
-        self._ends: list[_End] = []
+        self._ends: list[_RankEnd] = []
 
     def output(self, chunk: bytes) -> None:
-        *lines, self._held = (self._held + chunk).split(b"\n")
+        """Read the next piece of the launcher's output, which may end within a line."""
+        *lines, self._unfinished_line = (self._unfinished_line + chunk).split(b"\n")
         for line in lines:
-            self._take(line.rstrip(b"\r"))
-        if len(self._held) > _LONGEST_LINE:
+            self._read_line(line.rstrip(b"\r"))
+        if len(self._unfinished_line) > _LONGEST_LINE:
             self.flush()
 
     def flush(self) -> None:
-        if self._held:
-            self._take(self._held)
-        self._held = b""
+        """Read what has come of an unfinished line, as if it had ended."""
+        if self._unfinished_line:
+            self._read_line(self._unfinished_line)
+        self._unfinished_line = b""
 
     def still_running(self) -> str:
+        """Name the ranks that did not end by themselves, for the message about a timeout."""
         ended = {end.rank for end in self._ends if end.how != "stopped"}
         running = [self._name(rank) for rank in sorted(self._hosts) if rank not in ended]
         return f"still running: {comma_separated(running)}" if running else "no rank was running"
@@ -74,10 +90,10 @@ class Ranks:
         Peers of a killed rank can be quicker to report their loss than it is, so kills lead.
         """
         failed = [end for end in self._ends if end.status and end.how != "stopped"]
-        failed.sort(key=lambda end: end.how != "oom" and end.status not in (134, 135, 137, 139))
         if not failed:
             return None
-        first = failed[0]
+        killed = [end for end in failed if end.was_killed]
+        first = (killed or failed)[0]
         if first.how == "oom":
             cause = f"{self._name(first.rank)} ran out of memory"
             return RunFailure(cause, "Raise memory, or use fewer ranks a node.", category="oom")
@@ -90,10 +106,12 @@ class Ranks:
         Exit 0 proves little: Open MPI 5 gives it even after losing a node.
         """
         ended = {end.rank for end in self._ends if end.how == "exit"}
-        if missing := [str(rank) for rank in range(ranks) if rank not in ended]:
+        missing = [str(rank) for rank in range(ranks) if rank not in ended]
+        if missing:
             cause = f"{len(missing)} of {count(ranks, 'rank')} did not run to the end"
             return RunFailure(f"{cause}: {comma_separated(missing)}", category="launch")
-        if len(hosts := sorted(set(self._hosts.values()))) < nodes:
+        hosts = sorted(set(self._hosts.values()))
+        if len(hosts) < nodes:
             used = f"{count(len(hosts), 'host')} ({comma_separated(hosts)})"
             return RunFailure(
                 f"the ranks ran on {used}, not on {nodes}",
@@ -105,18 +123,28 @@ class Ranks:
     def _name(self, rank: int) -> str:
         return f"rank {rank} on {self._hosts.get(rank, 'an unknown node')}"
 
-    def _take(self, line: bytes) -> None:
+    def _read_line(self, line: bytes) -> None:
+        """Note the starts and ends that a line tells of, and pass the rest of it on."""
         events = self._event.findall(line)
-        for kind, rank, word, status in events:
+        for kind, rank, host_or_how, status in events:
             if kind == b"start":
-                self._hosts[int(rank)] = word.decode(errors="replace")
+                self._hosts[int(rank)] = host_or_how.decode(errors="replace")
             else:
-                self._ends.append(_End(int(rank), word.decode(), int(status or 1)))
-        if abort := _ABORT.search(line):
-            self._ends.append(_End(int(abort[1]), "abort", 1))
+                self._ends.append(_RankEnd(int(rank), host_or_how.decode(), int(status or 1)))
+        abort = _ABORT.search(line)
+        if abort:
+            self._ends.append(_RankEnd(int(abort[1]), "abort", 1))
+
+        prefix = ""
         tagged = self._tag.match(line)
-        text = self._event.sub(b"", self._tag.sub(b"", line) if tagged else line)
+        if tagged:
+            prefix = self._prefix(int(tagged[1]))
+            line = self._tag.sub(b"", line)
+        text = self._event.sub(b"", line)
         if text.strip() or not events:
-            rank = int(tagged[1]) if tagged else None
-            host = self._hosts.get(rank, "") if rank is not None else ""
-            self._line("" if rank is None else f"[{f'rank {rank} {host}'.strip()}] ", text)
+            self._pass_on(prefix, text)
+
+    def _prefix(self, rank: int) -> str:
+        """Return what stands before a rank's lines in the log, such as "[rank 3 node-1] "."""
+        label = f"rank {rank} {self._hosts.get(rank, '')}"
+        return f"[{label.strip()}] "

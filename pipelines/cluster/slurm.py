@@ -22,41 +22,53 @@ from pipelines.cluster.nodes import (
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError, PipelinesError
 from pipelines.support import machine, processes, secrets
-from pipelines.support.debug import logger
+from pipelines.support.debug import ignoring, logger
 from pipelines.support.processes import Sink
+from pipelines.support.shell import read_script
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import duration
 
 QUEUE_TIMEOUT = 1800.0
 JOB_NAME = "pipelines"
 
+# An option of sbatch such as "-c8", "--cpus-per-task=8" or "--exclusive".
 _CHOOSES_CPUS = re.compile(r"-[cs]|--(cpus-per-|exclusive|oversubscribe)")
+# "-M far" or "--clusters=far,near", among the options of sbatch.
 _CLUSTERS = re.compile(r"(?:^| )(?:-M ?|--clusters?[= ])(\S+)")
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED")
-# If we run inside a job or a rank ourselves, its variables must not shape our steps.
-_FORGET_OUTER_JOB = (
-    'for name in "${!SLURM_@}" "${!PMIX_@}" "${!PMI_@}" "${!OMPI_COMM_@}"; do\n'
-    '  case $name in SLURM_CONF* | SLURM_CLUSTERS | SLURM_JWT) ;; *) unset "$name" ;; esac\n'
-    "done\n"
-)
+_NOT_YET_ENDED = ("RUNNING", "COMPLETING")
+_COMMAND_NOT_FOUND = 127
 
 
 class JobId(NamedTuple):
-    """A job's number means something only on its own cluster."""
+    """A Slurm job's number, with its cluster: the number means nothing on another."""
 
     number: str = "JOB"
     cluster: str = ""
 
     @property
-    def where(self) -> list[str]:
+    def cluster_options(self) -> list[str]:
+        """The options that lead a command of Slurm to the job's cluster."""
         return [f"--clusters={self.cluster}"] if self.cluster else []
 
     @property
     def step_options(self) -> list[str]:
-        return [f"--jobid={self.number}", *self.where]
+        """The options with which srun starts a step in the job."""
+        return [f"--jobid={self.number}", *self.cluster_options]
 
     def __str__(self) -> str:
         return f"{self.number} on {self.cluster}" if self.cluster else self.number
+
+
+class _JobStatus(NamedTuple):
+    """What squeue says of a job."""
+
+    state: str
+    """Such as PENDING or RUNNING, or our own GONE for a job that squeue does not list."""
+    node_list: str = ""
+    """In Slurm's short form, such as gpu-[1-4]."""
+    reason: str = ""
+    """Why the job waits."""
 
 
 def sbatch_command(request: NodeRequest) -> list[str]:
@@ -66,11 +78,22 @@ def sbatch_command(request: NodeRequest) -> list[str]:
     """
     cluster = request.cluster
     minutes = math.ceil((request.timeout + request.start_timeout) / 60) + 2
-    argv = ["sbatch", "--parsable", f"--job-name={JOB_NAME}", f"--comment={machine.owner()}"]
-    argv += [f"--nodes={request.nodes}", f"--ntasks-per-node={request.ranks_per_node or 1}"]
-    argv += [f"--time={minutes}", "--no-requeue", "--output=/dev/null", "--chdir=/"]
-    argv += [f"--partition={cluster.partition}"] if cluster.partition else []
-    argv += [f"--gpus-per-node={request.gpus_per_node}"] if request.gpus_per_node else []
+    argv = [
+        "sbatch",
+        "--parsable",
+        f"--job-name={JOB_NAME}",
+        f"--comment={machine.owner()}",
+        f"--nodes={request.nodes}",
+        f"--ntasks-per-node={request.ranks_per_node or 1}",
+        f"--time={minutes}",
+        "--no-requeue",
+        "--output=/dev/null",
+        "--chdir=/",
+    ]
+    if cluster.partition:
+        argv.append(f"--partition={cluster.partition}")
+    if request.gpus_per_node:
+        argv.append(f"--gpus-per-node={request.gpus_per_node}")
     # Else each rank, with all of NCCL's threads, would get one CPU.
     if not any(map(_CHOOSES_CPUS.match, cluster.slurm_options)):
         argv.append("--exclusive")
@@ -93,13 +116,16 @@ class _Controller:
         data: Sink | None = None,
         stdin: IO[bytes] | None = None,
     ) -> int:
+        """Run a bash script where Slurm's commands are, and return its exit status."""
         logger.debug("Slurm: %s", script)
-        argv = ["bash", "-c", _FORGET_OUTER_JOB + script]
-        # sbatch and srun would hand all of our environment to the nodes.
-        env: dict[str, str] | None = secrets.environment_without_secrets()
+        script = _outside_any_job(script)
         if self._cluster.login:
-            argv = ssh_command(self._cluster.ssh_options, self._cluster.login, in_bash(argv[2]))
-            env = None  # ssh hands on none of it, and may need a secret to log in
+            argv = ssh_command(self._cluster.ssh_options, self._cluster.login, in_bash(script))
+            env = None  # ssh hands on none of our environment, and may need a secret to log in
+        else:
+            argv = ["bash", "-c", script]
+            # sbatch and srun would hand all of our environment to the nodes.
+            env = secrets.environment_without_secrets()
         folder = self._project_folder
         return processes.run(argv, output, stop, data=data, stdin=stdin, cwd=folder, env=env)
 
@@ -116,31 +142,45 @@ class _Controller:
         except TimedOut:
             raise MachineError(f"{argv[0]} did not answer", category="launch") from None
         if status:
-            fix = "Run this on a login node, or set the cluster's login." if status == 127 else ""
+            fix = ""
+            if status == _COMMAND_NOT_FOUND:
+                fix = "Run this on a login node, or set the cluster's login."
             raise MachineError(f"{argv[0]} failed: {last_line(said)}", fix, category="launch")
         return answer.decode(errors="replace").strip()
 
+    def submit(self, request: NodeRequest) -> JobId:
+        """Ask for an allocation, and return its job."""
+        answer = self.ask(sbatch_command(request)).splitlines()[-1]  # "7", or "7;far"
+        return JobId(*answer.split(";")[:2])
+
     def cancel_leftovers(self) -> None:
+        """Cancel this user's jobs whose pipelines process has died, as after `kill -9`."""
         named = _CLUSTERS.search(" ".join(self._cluster.slurm_options))
         cluster = named[1] if named else ""
-        query = ["squeue", "--me", f"--name={JOB_NAME}", "-o%i %k", *JobId("", cluster).where]
-        for line in self.ask(query).splitlines():
-            number, _, owner = line.partition(" ")
-            if number == "CLUSTER:":  # it heads each one's jobs
-                cluster = owner
-            elif machine.is_dead(owner):
-                self.ask(["scancel", *JobId(number, cluster).where, number])
+        where = JobId(cluster=cluster).cluster_options
+        listed = self.ask(["squeue", "--me", f"--name={JOB_NAME}", "-o%i %k", *where])
+        for line in listed.splitlines():
+            first_word, _, rest = line.partition(" ")
+            if first_word == "CLUSTER:":  # this line heads each cluster's jobs
+                cluster = rest
+            elif machine.is_dead(rest):  # a job's comment names its owner
+                job = JobId(first_word, cluster)
+                self.ask(["scancel", *job.cluster_options, job.number])
 
-    def state(self, job: JobId) -> list[str]:
-        """Return a job's state, its nodes and the reason that it waits."""
-        listed = self.ask(["squeue", "-h", "-tall", *job.where, f"-j{job.number}", "-o%T|%N|%r"])
-        return next((line for line in listed.splitlines() if "|" in line), "GONE||").split("|")
+    def status(self, job: JobId) -> _JobStatus:
+        """Ask squeue about a job."""
+        query = ["squeue", "-h", "-tall", *job.cluster_options, f"-j{job.number}", "-o%T|%N|%r"]
+        for line in self.ask(query).splitlines():
+            if "|" in line:
+                return _JobStatus(*line.split("|", 2))
+        return _JobStatus("GONE")
 
     def cancel(self, job: JobId) -> None:
-        with contextlib.suppress(PipelinesError):
-            self.ask(["scancel", *job.where, job.number])
+        """Cancel a job, and wait up to five seconds for it to end."""
+        with ignoring(PipelinesError, doing=f"cancelling the Slurm job {job}"):
+            self.ask(["scancel", *job.cluster_options, job.number])
             deadline = time.monotonic() + 5
-            while self.state(job)[0] in ("RUNNING", "COMPLETING") and time.monotonic() < deadline:
+            while self.status(job).state in _NOT_YET_ENDED and time.monotonic() < deadline:
                 time.sleep(0.2)
 
 
@@ -167,8 +207,11 @@ class SlurmNodes(RemoteNodes):
             "--nodes=1",
             "--ntasks=1",
             "--mpi=none",
+            f"--nodelist={node.name}",
+            "--chdir=/",
+            "--cpu-bind=none",
+            "--quiet",
         ]
-        step += [f"--nodelist={node.name}", "--chdir=/", "--cpu-bind=none", "--quiet"]
         line = shlex.join([*step, "bash", "-c", script])
         return self._controller.run(f"exec {line}", output, stop, stdin=stdin)
 
@@ -184,27 +227,29 @@ class SlurmNodes(RemoteNodes):
             "SLURM_OVERLAP": "1",
         }
         inside = LaunchCommand(command.argv, command.tagged, {**allocation, **command.env})
-        script = _FORGET_OUTER_JOB + self._launch_script(inside)
+        script = _outside_any_job(self._launch_script(inside))
         return self.run_on(self.nodes[0], script, output, stop)
 
     def lost(self) -> list[str]:
-        if (state := self._controller.state(self.job)[0]) not in ("RUNNING", "NODE_FAIL"):
+        state = self._controller.status(self.job).state
+        if state not in ("RUNNING", "NODE_FAIL"):
             raise MachineError(f"Slurm ended job {self.job} from outside: {state}")
         return super().lost()
 
 
 @contextlib.contextmanager
 def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Iterator[SlurmNodes]:
+    """Get an allocation and wait for it. After the block, clean its nodes up and cancel it."""
     controller = _Controller(request, supplies.project_folder)
     controller.cancel_leftovers()
     if request.cluster.container:
         where = request.cluster.login or "this host, which stands for the cluster's nodes,"
         require_apptainer(lambda script, said: controller.run(script, said, stop), request, where)
-    job = JobId(*controller.ask(sbatch_command(request)).splitlines()[-1].split(";")[:2])
+    job = controller.submit(request)
     nodes = None
     try:
-        listed = _wait_in_queue(controller, job, request, supplies.announce, stop)
-        names = controller.ask(["scontrol", "show", "hostnames", listed]).split()
+        node_list = _wait_in_queue(controller, job, request, supplies.announce, stop)
+        names = controller.ask(["scontrol", "show", "hostnames", node_list]).split()
         nodes = SlurmNodes(request, controller, job, names)
         yield nodes
     finally:
@@ -217,23 +262,29 @@ def _wait_in_queue(
     controller: _Controller,
     job: JobId,
     request: NodeRequest,
-    waiting: Callable[[str], None],
+    announce: Callable[[str], None],
     stop: Stop,
 ) -> str:
+    """Wait until a job runs, and return its nodes in Slurm's short form."""
     limit = request.cluster.queue_timeout or QUEUE_TIMEOUT
     started = time.monotonic()
     while True:
-        state, nodes, reason = controller.state(job)
+        state, node_list, reason = controller.status(job)
         waited = time.monotonic() - started
         if state == "RUNNING":
-            return nodes
+            return node_list
         if state not in _WAITING:
             raise MachineError(f"Slurm job {job} became {state} before it ran", category="launch")
         if waited > limit:
             cause = f"Slurm job {job} was still queued after {duration(limit)} ({reason})"
             raise MachineError(cause, "Raise the cluster's queue-timeout.", category="launch")
-        waiting(f"queued as job {job} ({reason})")
+        announce(f"queued as job {job} ({reason})")
         stop.sleep(min(10, 0.2 + waited / 10))
+
+
+def _outside_any_job(script: str) -> str:
+    """Make a script first drop the variables of the Slurm job or the rank that it runs in."""
+    return read_script(__file__, "forget-outer-job.sh") + script
 
 
 def _launch_command(
@@ -242,7 +293,8 @@ def _launch_command(
     """Make the launcher's command. Before there is a `job`, a placeholder stands for its number."""
     options = request.mpi_options
     # mpi-options are written for mpirun, so giving any chooses it.
-    launcher = request.cluster.launcher or ("mpirun" if options else "srun")
+    default_launcher = "mpirun" if options else "srun"
+    launcher = request.cluster.launcher or default_launcher
     if launcher == "mpirun":
         return mpirun(nodes, request.folder, options, request.mpi_variables)
     step_options = (job or JobId()).step_options

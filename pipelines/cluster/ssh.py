@@ -15,6 +15,9 @@ from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
 BETWEEN_NODES = "-oBatchMode=yes -oStrictHostKeyChecking=yes"
+"""The options with which mpirun's ssh reaches the other hosts."""
+
+# What ssh says when no wait would help, and the fix for each.
 _FINAL_REFUSALS = {
     b"Host key verification failed": "Check the host's key, then add it to your known_hosts.",
     b"Permission denied": "Give ssh a key that the host accepts, in ssh-options or ~/.ssh/config.",
@@ -22,12 +25,13 @@ _FINAL_REFUSALS = {
 
 
 def planned_nodes(request: NodeRequest, folder: Path) -> list[Node]:
+    """Pick hosts from the cluster's hostfile, whose path starts at the project's `folder`."""
     hosts = read_hostfile(folder / Path(str(request.cluster.hostfile)).expanduser())
     return pick_hosts(hosts, request.nodes, request.ranks_per_node)
 
 
 class SshNodes(RemoteNodes):
-    """Hosts from a hostfile."""
+    """Hosts from a hostfile, on which commands run through ssh."""
 
     def __init__(self, request: NodeRequest, project_folder: Path) -> None:
         super().__init__(request, planned_nodes(request, project_folder))
@@ -43,6 +47,7 @@ class SshNodes(RemoteNodes):
         return processes.run(argv, output, stop, stdin=stdin, cwd=self._project_folder)
 
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
+        """Say whether ssh reaches a node. Fail at once if the node refuses us for good."""
         said = bytearray()
         status = self.run_on(node, "true", said.extend, stop)
         output(bytes(said))
@@ -57,6 +62,7 @@ class SshNodes(RemoteNodes):
 
 @contextlib.contextmanager
 def ssh_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Iterator[SshNodes]:
+    """Use the hostfile's hosts as nodes, and clean them up after the block."""
     nodes = SshNodes(request, supplies.project_folder)
     try:
         yield nodes
