@@ -1,4 +1,4 @@
-"""Where commands run."""
+"""The engines, which run a cell's commands: in Docker containers, or on this machine."""
 
 from pipelines.engines.base import Engine
 from pipelines.support.registry import Registry
@@ -6,4 +6,4 @@ from pipelines.support.registry import Registry
 ENGINES: Registry[type[Engine]] = Registry(
     __name__, {"docker": "docker.engine:DockerEngine", "host": "host:HostEngine"}
 )
-"""The first is the default."""
+"""The engines by name. The first is the default."""

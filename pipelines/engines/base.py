@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, ClassVar, Protocol
+from typing import IO, ClassVar, NamedTuple, Protocol
 
 import msgspec
 
@@ -31,13 +31,13 @@ class Abilities(msgspec.Struct, frozen=True, kw_only=True):
     """What an engine can do."""
 
     images: bool
-    """It runs commands in an image that the toolkit makes, rather than on a machine as it is."""
+    """Whether commands run in an image that we make, rather than on a machine as it is."""
     kept_trees: bool
-    """Nothing can change under a build tree, so the next build may start from it."""
+    """Whether nothing can change under a build tree, so that the next build may start from it."""
     isolation: bool
-    """Each workspace has users, limits and capabilities of its own."""
+    """Whether each workspace has users, limits and capabilities of its own."""
     nodes: bool
-    """It can start several workspaces on a network of their own."""
+    """Whether the engine can start several workspaces on a network of their own."""
 
 
 class Folders(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,36 +69,46 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     owns_tree: bool = False
     """Whether the root is that tree. If not, the root starts empty and is thrown away."""
     reads_tree: bool = False
+    """Whether the workspace gets that tree to copy from, at `Folders.kept`."""
     lingers: bool = False
-    """Whether it may be one that an earlier command left for a while, and may be left again."""
+    """Whether the workspace may stay for a while after its run, for a later command to reuse."""
     fetches: bool = False
-    """Whether it needs the network."""
+    """Whether the workspace needs the network."""
     installs_packages: bool = False
-    """Whether it needs the network and the proxies that an image's build has."""
+    """Whether the workspace needs the network and the proxies that an image's build has."""
     image: str | None = None
     resources: Resources = Resources()
 
 
-class BuildRequest(msgspec.Struct, frozen=True, kw_only=True):
+class ImageBuildRequest(msgspec.Struct, frozen=True, kw_only=True):
     """How an image is to be built from a Dockerfile."""
 
     tag: str
     fresh: bool
+    """Whether to run every step, and take none from the engine's cache."""
     on_own_base: bool
-    """It is a project's Dockerfile, whose FROM names an image that lacks our label."""
+    """Whether this is a project's Dockerfile, whose FROM names an image that lacks our label."""
     arguments: Mapping[str, str]
     with_buildkit: bool
     labels: Mapping[str, str]
 
 
 class DiskUse(msgspec.Struct, frozen=True):
-    """Something that the toolkit keeps on disk."""
+    """Something that pipelines keeps on disk, with its size in bytes and the way to free it."""
 
     flag: str
     """The flag of `clean` that frees it."""
     what: str
     size: int
     free: Callable[[], object]
+
+
+class EngineDescription(NamedTuple):
+    """What `doctor` says about a working engine."""
+
+    text: str
+    data_folder: Path | None
+    """Where the engine keeps its data, if that is on this machine."""
 
 
 class Workspace(Protocol):
@@ -117,55 +127,68 @@ class Workspace(Protocol):
         env: Mapping[str, str] | None = None,
         files: IO[bytes] | None = None,
     ) -> int:
-        """Run at the root, after unpacking the tar `files` there.
+        """Run a command at the root, after unpacking the tar `files` there. Return its status.
 
         Both streams go to `output`, unless `data` takes standard output.
         """
 
     def interact(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
-        """Run on our own standard input and output."""
+        """Run a command on our own standard input and output, and return its exit status."""
 
-    def ran_out_of_memory(self) -> bool: ...
+    def ran_out_of_memory(self) -> bool:
+        """Say whether the kernel is known to have killed a process here for lack of memory."""
 
     def survives(self) -> bool:
-        """Say whether it is still there, after a command in it has failed."""
+        """Say whether the workspace is still there, after a command in it has failed."""
 
 
 class ImageStore(Protocol):
     """An engine's images. A method that makes or finds one returns its id."""
 
     @property
-    def arch(self) -> str: ...
+    def arch(self) -> str:
+        """The architecture that the engine runs, such as amd64."""
 
-    def find(self, name: str) -> str | None: ...
+    def find(self, name: str) -> str | None:
+        """Return the id of a local image, or None if there is none."""
 
     def fingerprint(self, name: str) -> str | None:
         """Hash a local image's layers and settings. Unlike its id, that is alike on all engines."""
 
-    def label(self, image: str, key: str) -> str | None: ...
+    def label(self, image: str, key: str) -> str | None:
+        """Return the value of a local image's label, or None if it has no such label."""
 
     def lacks_buildkit(self) -> str | None:
         """Say why BuildKit cannot be used, if it cannot."""
 
-    def build(self, request: BuildRequest, context: IO[bytes], output: Sink, stop: Stop) -> str: ...
+    def build(
+        self, request: ImageBuildRequest, context: IO[bytes], output: Sink, stop: Stop
+    ) -> str:
+        """Build an image from the tar `context`, which holds the Dockerfile."""
 
-    def import_root(self, archive: IO[bytes], tag: str, stop: Stop) -> str: ...
+    def import_root(self, archive: IO[bytes], tag: str, stop: Stop) -> str:
+        """Make an image from a tar of a root file system."""
 
     def digest_at_registry(self, name: str, login: dict[str, str] | None = None) -> str:
         """Ask which image a pull would bring, and raise EngineRefused if it would bring none."""
 
     def digests(self, image: str) -> list[str]:
-        """List those under which a local image was pulled or pushed."""
+        """List the digests under which a local image was pulled or pushed."""
 
-    def pull(self, name: str, stop: Stop, login: dict[str, str] | None = None) -> str: ...
+    def pull(self, name: str, stop: Stop, login: dict[str, str] | None = None) -> str:
+        """Pull an image from its registry."""
 
-    def push(self, image: str, name: str, stop: Stop, login: dict[str, str] | None) -> None: ...
+    def push(self, image: str, name: str, stop: Stop, login: dict[str, str] | None) -> None:
+        """Give a local image the name `name`, and push it to the registry in that name."""
 
-    def tag(self, image: str, name: str) -> None: ...
+    def tag(self, image: str, name: str) -> None:
+        """Give a local image another name."""
 
 
 def cache_name(cache: Path, scope: str = "") -> str:
-    return f"pipelines-cache-{digest(str(cache), *filter(None, [scope]))[:16]}"
+    """Name the volume or folder that the workspaces of one cache folder and scope share."""
+    key = digest(str(cache), scope) if scope else digest(str(cache))
+    return f"pipelines-cache-{key[:16]}"
 
 
 class Engine(ABC):
@@ -177,28 +200,30 @@ class Engine(ABC):
         """Workspaces of one `scope` see nothing that those of another have written."""
         self._cache = cache
         self.cache_name = cache_name(cache, scope)
-        """That of what all workspaces share. `remove_tree` takes it too."""
+        """The name of the cache that all workspaces share. `remove_tree` takes it too."""
         self._say = say
         self._stop = stop
 
     @property
     @abstractmethod
     def records(self) -> Path:
-        """The folder for what the toolkit notes about this engine, and no other."""
+        """The folder for what we note about this engine, and no other."""
 
     @abstractmethod
-    def folders(self, tree: str) -> Folders: ...
+    def folders(self, tree: str) -> Folders:
+        """Return the paths at which commands see the files of the build tree `tree`."""
 
     @abstractmethod
-    def workspace(self, spec: WorkspaceSpec, stop: Stop) -> AbstractContextManager[Workspace]: ...
+    def workspace(self, spec: WorkspaceSpec, stop: Stop) -> AbstractContextManager[Workspace]:
+        """Open a workspace for the length of a `with` block."""
 
     @abstractmethod
     def remove_tree(self, tree: str) -> bool:
         """Remove a build tree, and return False if it is in use."""
 
     @abstractmethod
-    def describe(self) -> tuple[str, Path | None]:
-        """Check that the engine works. Return what it is, and where on this machine its data is."""
+    def describe(self) -> EngineDescription:
+        """Check that the engine works, and say what it is."""
 
     def run_once(
         self, image: str | None, script: str, data: Sink, stop: Stop, files: IO[bytes] | None = None
@@ -206,7 +231,9 @@ class Engine(ABC):
         """Run one of our own scripts in a workspace that is thrown away. It must not fail."""
         said = bytearray()
         with self.workspace(WorkspaceSpec(tree="", image=image), stop) as workspace:
-            if workspace.run([*STRICT_BASH, script], said.extend, stop, data=data, files=files):
+            argv = [*STRICT_BASH, script]
+            status = workspace.run(argv, said.extend, stop, data=data, files=files)
+            if status:
                 raise MachineError("a command in the image failed", said.decode(errors="replace"))
 
     @property
@@ -219,11 +246,11 @@ class Engine(ABC):
         raise NotImplementedError
 
     def toolchain(self, cell: Cell) -> Toolchain:
-        """Say where this engine has what the cell names."""
+        """Return a cell's compiler and CUDA, as this engine provides them."""
         return cell.toolchain
 
     def images(self) -> ImageStore:
-        """Only for an engine with that ability."""
+        """Return the engine's images. It needs `abilities.images`."""
         raise NotImplementedError
 
     def draft_image(self, image: str, tag: str, stop: Stop) -> AbstractContextManager[Workspace]:
@@ -233,17 +260,20 @@ class Engine(ABC):
     def nodes(
         self, spec: WorkspaceSpec, names: Sequence[str], stop: Stop
     ) -> AbstractContextManager[Sequence[Workspace]]:
-        """Start workspaces that reach each other by name. Only for an engine with that ability."""
+        """Start workspaces that reach each other by name. It needs `abilities.nodes`."""
         raise NotImplementedError
 
     def beside(
         self, workspace: Workspace, image: str | None, stop: Stop
     ) -> AbstractContextManager[Workspace]:
-        """Open a workspace of another image, which can debug the processes of this one."""
+        """Open a workspace of another image, which can debug the processes of `workspace`."""
         return nullcontext(workspace)
 
     def holdings(self, *, may_start: bool) -> Iterable[DiskUse]:
-        """List what the engine keeps for us outside the cache folder."""
+        """List what the engine keeps for us outside the cache folder.
+
+        `may_start` allows it to start a stopped daemon in order to ask.
+        """
         return ()
 
     def close(self) -> None:  # noqa: B027

@@ -10,7 +10,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from pipelines.engines.base import Abilities, Engine, Folders, Workspace, WorkspaceSpec
+from pipelines.engines.base import (
+    Abilities,
+    Engine,
+    EngineDescription,
+    Folders,
+    Resources,
+    Workspace,
+    WorkspaceSpec,
+)
 from pipelines.errors import CannotHonour
 from pipelines.matrix.catalogue import Install
 from pipelines.matrix.cells import Cell, Toolchain, cuda_version
@@ -23,6 +31,8 @@ from pipelines.support.stop import Stop
 
 # A make that called us would otherwise hand its options and its job server to the project's.
 _NOT_INHERITED = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
+# "#define CUDA_VERSION 12060" in cuda.h.
+_CUDA_VERSION = re.compile(r"^#define CUDA_VERSION +(\d+)", re.MULTILINE)
 
 
 class HostEngine(Engine):
@@ -38,8 +48,8 @@ class HostEngine(Engine):
     def _home(self) -> Path:
         return self._cache / "host"
 
-    def describe(self) -> tuple[str, None]:
-        return "this machine's own compilers", None
+    def describe(self) -> EngineDescription:
+        return EngineDescription("this machine's own compilers", data_folder=None)
 
     def toolchain(self, cell: Cell) -> Toolchain:
         """Find where this machine would keep what the cell names. The claim checks come later."""
@@ -47,19 +57,9 @@ class HostEngine(Engine):
         if "distro" not in cell.values:
             tools = dataclasses.replace(tools, distro=None, distro_name="")
         if not cell.raw_settings.cc:
-            _, _, version = cell.value("compiler").partition("-")
-            cc, cxx = ("gcc", "g++") if tools.compiler_kind == "gcc" else ("clang", "clang++")
-            if version and shutil.which(f"{cc}-{version}"):
-                cc = f"{cc}-{version}"
-                cxx = f"{cxx}-{version}"
-            claimed = version or (tools.compiler_version if tools.distro else None)
-            compiler = Install(cc=cc, cxx=cxx)
-            tools = dataclasses.replace(tools, compiler=compiler, compiler_version=claimed)
+            tools = _with_host_compiler(tools, cell.value("compiler"))
         if tools.installs_cuda:
-            homes = [os.environ.get("CUDA_HOME"), tools.cuda_home, "/usr/local/cuda"]
-            found = (home for home in homes if home and _cuda_at(Path(home)) == tools.cuda)
-            home = next(found, tools.cuda_home)
-            tools = dataclasses.replace(tools, cuda_home=home, installs_cuda=False)
+            tools = dataclasses.replace(tools, cuda_home=_find_cuda(tools), installs_cuda=False)
         return tools
 
     def folders(self, tree: str) -> Folders:
@@ -69,11 +69,11 @@ class HostEngine(Engine):
 
     @contextlib.contextmanager
     def workspace(self, spec: WorkspaceSpec, stop: Stop) -> Iterator[Workspace]:
-        """Build trees hold absolute paths, so each run works at one path, and the tree moves."""
-        if spec.resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):
-            raise CannotHonour("the job asks for GPUs, and this machine has no /dev/nvidia0")
-        if device := next((d for d in spec.resources.devices if not os.path.exists(d)), None):
-            raise CannotHonour(f"the job asks for {device}, and this machine lacks it")
+        """Open a folder as a workspace.
+
+        Build trees hold absolute paths, so each run works at one path, and the tree moves there.
+        """
+        _require_devices(spec.resources)
         folders = self.folders(spec.tree)
         root = Path(folders.root)
         kept = Path(folders.kept)
@@ -90,24 +90,60 @@ class HostEngine(Engine):
                 remove(root)
 
     def remove_tree(self, tree: str) -> bool:
-        if lock := try_lock(self._lock_file(tree)):
-            remove(self._home / "trees" / tree)
-            lock.release()
-        return bool(lock)
+        lock = try_lock(self._lock_file(tree))
+        if not lock:
+            return False
+        remove(self._home / "trees" / tree)
+        lock.release()
+        return True
 
     def _lock_file(self, tree: str) -> Path:
         return self._home / "locks" / tree
 
 
-def _cuda_at(home: Path) -> str | None:
+def _require_devices(resources: Resources) -> None:
+    """Raise CannotHonour unless this machine has the GPUs and devices that a job asks for."""
+    if resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):
+        raise CannotHonour("the job asks for GPUs, and this machine has no /dev/nvidia0")
+    for device in resources.devices:
+        if not os.path.exists(device):
+            raise CannotHonour(f"the job asks for {device}, and this machine lacks it")
+
+
+def _with_host_compiler(tools: Toolchain, compiler: str) -> Toolchain:
+    """Choose this machine's programs for a compiler such as gcc-13: gcc-13 itself, or else gcc."""
+    _, _, version = compiler.partition("-")
+    if tools.compiler_kind == "gcc":
+        cc, cxx = "gcc", "g++"
+    else:
+        cc, cxx = "clang", "clang++"
+    if version and shutil.which(f"{cc}-{version}"):
+        cc = f"{cc}-{version}"
+        cxx = f"{cxx}-{version}"
+    version_of_distro = tools.compiler_version if tools.distro else None
+    return dataclasses.replace(
+        tools, compiler=Install(cc=cc, cxx=cxx), compiler_version=version or version_of_distro
+    )
+
+
+def _find_cuda(tools: Toolchain) -> str:
+    """Return the folder that has the cell's version of CUDA, or else where it would usually be."""
+    for home in (os.environ.get("CUDA_HOME"), tools.cuda_home, "/usr/local/cuda"):
+        if home and _cuda_version_at(Path(home)) == tools.cuda:
+            return home
+    return tools.cuda_home
+
+
+def _cuda_version_at(home: Path) -> str | None:
     header = home / "include/cuda.h"
-    text = header.read_text(errors="replace") if header.is_file() else ""
-    match = re.search(r"^#define CUDA_VERSION +(\d+)", text, re.MULTILINE)
+    if not header.is_file():
+        return None
+    match = _CUDA_VERSION.search(header.read_text(errors="replace"))
     return cuda_version(match[1]) if match else None
 
 
 class _HostWorkspace:
-    """A folder of this machine."""
+    """A workspace that is a folder of this machine."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -130,8 +166,8 @@ class _HostWorkspace:
     ) -> int:
         if files:
             self.put(files)
-        everything = {**self._env, **(env or {})}
-        return processes.run(argv, output, stop, data=data, cwd=self._root, env=everything)
+        variables = {**self._env, **(env or {})}
+        return processes.run(argv, output, stop, data=data, cwd=self._root, env=variables)
 
     def interact(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
         return subprocess.call(argv, cwd=self._root, env={**self._env, **env})

@@ -1,4 +1,4 @@
-"""Base images: local, else pulled, else (Debian, with no registry in reach) made here."""
+"""Provides base images: a local one, else a pulled one, else Debian made with mmdebstrap."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from pipelines.support import processes
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
+# A pull that got no useful answer: "dial tcp: lookup registry-1.docker.io: no such host".
 _UNREACHABLE = re.compile(
     r"connection refused|connection reset|no such host|timeout|timed out|unreachable|no route"
     r"|server misbehaving|name resolution|dial tcp|lookup |deadline exceeded|x509|proxyconnect"
@@ -23,19 +24,23 @@ _UNREACHABLE = re.compile(
 
 
 def is_out_of_reach(refusal: EngineRefused) -> bool:
+    """Say whether a pull failed because of the network, and not because of the image's name."""
     return bool(_UNREACHABLE.search(refusal.said))
 
 
 def name_at_mirror(base: BaseImage) -> str:
+    """Return a base image's name, with PIPELINES_MIRROR before it if the catalogue chose it."""
     mirror = os.environ.get("PIPELINES_MIRROR", "").rstrip("/")
     name = base.image
     if not (mirror and base.from_catalogue):
         return name
-    return f"{mirror}/{'' if '/' in name else 'library/'}{name}"
+    if "/" not in name:
+        name = f"library/{name}"  # where Docker Hub keeps its official images
+    return f"{mirror}/{name}"
 
 
 class Bases:
-    """A provider of base images."""
+    """Finds, pulls or makes the images that the first stages are built on."""
 
     def __init__(self, images: ImageStore, arch: str, *, may_pull: bool, refresh: bool) -> None:
         self._images = images
@@ -49,6 +54,7 @@ class Bases:
         local = self._images.find(name)
         if local and not (self._refresh and self._may_pull):
             return local
+
         obstacle = "pulling is turned off"
         if self._may_pull:
             try:
@@ -58,31 +64,49 @@ class Bases:
                     fix = "Check the name, and `docker login` if the image is private."
                     raise RunFailure(f"cannot pull {name}: {refusal.said}", fix) from None
                 obstacle = f"no registry is in reach ({refusal.said})"
+
         if local or not base.suite:
+            problem = "cannot be refreshed" if local else "is not here"
             raise MachineError(
-                f"the base image {name} {'cannot be refreshed' if local else 'is not here'}, "
-                f"and {obstacle}",
+                f"the base image {name} {problem}, and {obstacle}",
                 "Pull or `docker load` it first, or set PIPELINES_MIRROR to a registry in reach.",
             )
+
         own_name = f"pipelines-base:{base.suite}-{self._arch}"
-        if not self._refresh and (made_earlier := self._images.find(own_name)):
-            return made_earlier
+        if not self._refresh:
+            made_earlier = self._images.find(own_name)
+            if made_earlier:
+                return made_earlier
         say(f"{name} is not here and {obstacle}, so mmdebstrap makes {own_name}.")
         return self._bootstrap(str(base.suite), own_name, output, stop)
 
     def _bootstrap(self, suite: str, name: str, output: Sink, stop: Stop) -> str:
+        """Make a minimal Debian with mmdebstrap, import it as `name`, and return its id."""
         if not shutil.which("mmdebstrap"):
             fix = "Install mmdebstrap and debian-archive-keyring, or make a registry reachable."
             raise MachineError("mmdebstrap is not installed", fix)
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "root.tar")
-            argv = ["mmdebstrap", "--variant=minbase", f"--architectures={self._arch}"]
-            argv += ["--dpkgopt=force-unsafe-io", '--aptopt=Acquire::Retries "3"']
-            argv += ["--dpkgopt=path-exclude=/usr/share/doc/*", suite, str(archive)]
+            argv = [
+                "mmdebstrap",
+                "--variant=minbase",
+                f"--architectures={self._arch}",
+                "--dpkgopt=force-unsafe-io",
+                '--aptopt=Acquire::Retries "3"',
+                "--dpkgopt=path-exclude=/usr/share/doc/*",
+                suite,
+                str(archive),
+            ]
             # As root it mounts /proc and /dev. In a namespace, no kill can leave them mounted.
-            if os.geteuid() == 0 and processes.capture(["unshare", "-m", "true"], stop)[0] == 0:
+            if os.geteuid() == 0 and _can_unshare_mounts(stop):
                 argv = ["unshare", "-m", *argv]
-            if status := processes.run(argv, output, stop):
+            status = processes.run(argv, output, stop)
+            if status:
                 raise MachineError(f"mmdebstrap {processes.describe_exit(status)} for {suite}")
             with archive.open("rb") as root:
                 return self._images.import_root(root, name, stop)
+
+
+def _can_unshare_mounts(stop: Stop) -> bool:
+    status, _, _ = processes.capture(["unshare", "-m", "true"], stop)
+    return status == 0

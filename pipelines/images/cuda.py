@@ -30,40 +30,64 @@ CONDA = "conda-forge::"
 
 # pip matches these exactly, and NVIDIA has used many.
 _PLATFORMS = ("manylinux1", "manylinux2014", *(f"manylinux_2_{n}" for n in range(5, 35)))
-_CONDAS_PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
-_PACKAGES_TOP = re.compile(r"^(nvidia/[^/]+|targets/[^/]+)/")
-_OF_THE_TOOLKIT = re.compile(r"(bin|include|lib|nvvm|compute-sanitizer)/(?!pkgconfig/)(?!.*\.py$)")
+_CONDA_PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
+# What ends the name in "nvidia-nccl-cu12==2.27.3" or "conda-forge::cuda-cuobjdump~=12.6".
+_VERSION_OPERATOR = re.compile("[=~]")
+# The folder above a part's files: a wheel's "nvidia/nccl/", or conda's "targets/x86_64-linux/".
+_TOP_FOLDER = re.compile(r"^(nvidia/[^/]+|targets/[^/]+)/")
+# "bin/nvcc" or "include/cuda.h", but not "lib/pkgconfig/cudart.pc" or "lib/__init__.py".
+_TOOLKIT_FILE = re.compile(r"(bin|include|lib|nvvm|compute-sanitizer)/(?!pkgconfig/)(?!.*\.py$)")
 
 
 def requirements_for(catalogue: Catalogue, tools: Toolchain, names: Sequence[str]) -> list[str]:
-    """List the parts for some of `cuda-packages`. One that is pinned, as in nccl==2.27.3, wins."""
+    """List the parts for names in `cuda-packages`. A pinned name, such as nccl==2.27.3, wins."""
     version = str(tools.cuda)
-    wanted: dict[str, Sequence[str]] = {}
-    for name, _, pin in (each.partition("==") for each in names):
+    parts_by_name: dict[str, list[str]] = {}
+    for entry in names:
+        name, _, pin = entry.partition("==")
         parts = [part.replace("{version}", version) for part in catalogue.cuda_parts(name, version)]
         if pin:
-            wanted[name] = [f"{_name(part)}=={pin}" for part in parts]
-        wanted.setdefault(name, parts)
-    return list(dict.fromkeys(part for name in sorted(wanted) for part in wanted[name]))
+            parts_by_name[name] = [f"{_package_name(part)}=={pin}" for part in parts]
+        else:
+            parts_by_name.setdefault(name, parts)
+
+    requirements: list[str] = []
+    for name in sorted(parts_by_name):
+        requirements += parts_by_name[name]
+    return list(dict.fromkeys(requirements))
 
 
 def toolkit_for(
     catalogue: Catalogue, tools: Toolchain, arch: str, extras: Sequence[str]
 ) -> tuple[str, ...]:
-    """List a cell's parts. Where two have one file, the later wins."""
+    """List the parts of a cell's CUDA toolkit. Where two parts have one file, the later wins.
+
+    An extra that is also a standard part replaces it, unless the extra's version ends in `*`.
+    """
+    standard = _standard_parts(catalogue, tools, arch)
+    extra = requirements_for(catalogue, tools, extras)
+    replaced = {_package_name(part) for part in extra if not part.endswith("*")}
+    kept = [part for part in standard if _package_name(part) not in replaced]
+    kept_names = {_package_name(part) for part in kept}
+    added = [part for part in extra if _package_name(part) not in kept_names]
+    return (*added, *kept)
+
+
+def _standard_parts(catalogue: Catalogue, tools: Toolchain, arch: str) -> list[str]:
+    """List the parts of CUDA that a cell has without asking for any."""
     entry = catalogue.cuda[str(tools.cuda)]
-    more = requirements_for(catalogue, tools, extras)
-    own = [*entry.wheels, *(entry.nvcc if tools.nvcc else ())]
-    usual = ["stub", "static-runtime"] if tools.nvcc or arch != "arm64" else []
-    own += requirements_for(catalogue, tools, [*usual, *(["nvcc"] if tools.nvcc else [])])
-    pinned = {_name(part) for part in more if not part.endswith("*")}
-    had = {_name(part) for part in own} - pinned
-    added = [part for part in more if _name(part) not in had]
-    return (*added, *(part for part in own if _name(part) in had))
+    parts = list(entry.wheels)
+    names = []
+    if tools.nvcc or arch != "arm64":
+        names += ["stub", "static-runtime"]
+    if tools.nvcc:
+        parts += entry.nvcc
+        names.append("nvcc")
+    return parts + requirements_for(catalogue, tools, names)
 
 
-def _name(requirement: str) -> str:
-    return re.split("[=~]", requirement)[0]
+def _package_name(requirement: str) -> str:
+    return _VERSION_OPERATOR.split(requirement)[0]
 
 
 def fetch_part(
@@ -71,43 +95,47 @@ def fetch_part(
 ) -> Path:
     """Fetch and unpack a part on the host, which has the user's index, proxy and certificates."""
     folder = cache / "wheels" / digest("unpacked", requirement, arch)[:20]
-    moves = "==" not in requirement or requirement.endswith("*")
-    with locked(
-        cache / "locks" / f"wheel-{folder.name}", stop, held_by=f"another download of {requirement}"
-    ):
-        if not folder.exists() or (refresh and moves):
+    is_unpinned = "==" not in requirement or requirement.endswith("*")
+    lock = cache / "locks" / f"wheel-{folder.name}"
+    with locked(lock, stop, held_by=f"another download of {requirement}"):
+        if not folder.exists() or (refresh and is_unpinned):
             activity.announce(requirement)
             remove(folder)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                fetch = _from_conda if requirement.startswith(CONDA) else _from_pypi
-                fetch(requirement, arch, Path(scratch, "raw"), cache, stop)
-                _lay_out(Path(scratch, "raw"), Path(scratch, "toolkit"))
-                Path(scratch, "toolkit").rename(folder)
+                unpacked = Path(scratch, "raw")
+                toolkit = Path(scratch, "toolkit")
+                if requirement.startswith(CONDA):
+                    _unpack_from_conda(requirement, arch, unpacked, cache, stop)
+                else:
+                    _unpack_from_pypi(requirement, arch, unpacked, stop)
+                _lay_out(unpacked, toolkit)
+                toolkit.rename(folder)
         os.utime(folder)
     return folder
 
 
-def _from_pypi(requirement: str, arch: str, into: Path, cache: Path, stop: Stop) -> None:
+def _unpack_from_pypi(requirement: str, arch: str, into: Path, stop: Stop) -> None:
     options = ["--quiet", "--no-cache-dir", "--only-binary=:all:", f"--dest={into}"]
     options += [f"--platform={name}_{ARCHITECTURES[arch].machine}" for name in _PLATFORMS]
     if "[" not in requirement:  # cuda-toolkit[…] has no file, and names the versions that fit
         options.append("--no-deps")
-    _run([sys.executable, "-m", "pip", "download", *options, requirement], requirement, stop)
+    _download([sys.executable, "-m", "pip", "download", *options, requirement], requirement, stop)
     for path in into.glob("*.whl"):
         with zipfile.ZipFile(path) as wheel:
             wheel.extractall(into)
 
 
-def _from_conda(requirement: str, arch: str, into: Path, cache: Path, stop: Stop) -> None:
-    platform = _CONDAS_PLATFORMS[arch]
+def _unpack_from_conda(requirement: str, arch: str, into: Path, cache: Path, stop: Stop) -> None:
+    platform = _CONDA_PLATFORMS[arch]
     program = str(Path(__file__).with_name("conda.py"))
     package = requirement.removeprefix(CONDA).replace("{platform}", platform)
     arguments = [package, platform, str(into), str(cache / "wheels/conda")]
-    _run([sys.executable, "-P", program, *arguments], f"{package} from conda-forge", stop)
+    _download([sys.executable, "-P", program, *arguments], f"{package} from conda-forge", stop)
 
 
-def _run(argv: Sequence[str], what: str, stop: Stop) -> None:
+def _download(argv: Sequence[str], what: str, stop: Stop) -> None:
+    """Run a program that downloads `what`, and raise its last words if it fails."""
     status, _, said = processes.capture(argv, stop)
     if status:
         last_words = "\n".join(said.splitlines()[-2:])
@@ -116,21 +144,28 @@ def _run(argv: Sequence[str], what: str, stop: Stop) -> None:
         )
 
 
-def _lay_out(raw: Path, toolkit: Path) -> None:
+def _lay_out(unpacked: Path, toolkit: Path) -> None:
+    """Move a package's files into the new folder `toolkit`, where NVIDIA's installer has them."""
     toolkit.mkdir()
-    for path in [each for each in walk(raw) if each.is_symlink() or each.is_file()]:
-        name = _PACKAGES_TOP.sub("", path.relative_to(raw).as_posix())
+    files = [path for path in walk(unpacked) if path.is_symlink() or path.is_file()]
+    for path in files:
+        name = _TOP_FOLDER.sub("", path.relative_to(unpacked).as_posix())
         # conda-forge links its own folders to those under targets/, which here are the same.
-        is_bridge = path.is_symlink() and "/" in os.readlink(path)
-        if _OF_THE_TOOLKIT.match(name) and not is_bridge:
-            (toolkit / name).parent.mkdir(parents=True, exist_ok=True)
-            moved = Path(shutil.move(path, toolkit / name))
-            if not moved.is_symlink() and ("bin/" in name or ".so" in moved.name):
-                moved.chmod(0o755)
+        links_to_other_folder = path.is_symlink() and "/" in os.readlink(path)
+        if links_to_other_folder or not _TOOLKIT_FILE.match(name):
+            continue
+        (toolkit / name).parent.mkdir(parents=True, exist_ok=True)
+        moved = Path(shutil.move(path, toolkit / name))
+        if not moved.is_symlink() and ("bin/" in name or ".so" in moved.name):
+            moved.chmod(0o755)
 
 
 def add_toolkit(archive: Archive, prefix: str, parts: Sequence[Path]) -> None:
-    files = {path.relative_to(part).as_posix(): path for part in parts for path in walk(part)}
-    for name, path in sorted(files.items()):
+    """Merge the folders `parts` into an archive's folder `prefix`. A later part's file wins."""
+    paths_by_name: dict[str, Path] = {}
+    for part in parts:
+        for path in walk(part):
+            paths_by_name[path.relative_to(part).as_posix()] = path
+    for name, path in sorted(paths_by_name.items()):
         if path.is_symlink() or path.is_file():
             archive.add_path(f"{prefix}/{name}", path)

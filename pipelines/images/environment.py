@@ -7,7 +7,8 @@ from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Toolchain
 
 DEPENDENCIES = "/opt/pipelines-dependencies"
-_SEARCHED = {
+# For each path variable, the folders of an install that belong in it.
+_SEARCHED_FOLDERS = {
     "PATH": ("bin",),
     "LD_LIBRARY_PATH": ("lib", "lib64"),
     "LIBRARY_PATH": ("lib", "lib64"),
@@ -25,32 +26,35 @@ def toolchain_environment(
     """Return the variables, and the entries for path variables, that an image's tools need."""
     assert tools.compiler is not None
     variables = {"CC": tools.compiler.cc, "CXX": tools.compiler.cxx, "CUDA_HOME": tools.cuda_home}
-    paths: dict[str, list[str]] = {"PATH": [f"{tools.cuda_home}/bin"]} if tools.cuda else {}
-    if tools.cuda:  # so that -lcuda and find_library(nccl) work as on a machine that has them
+    paths: dict[str, list[str]] = {}
+    if tools.cuda:
+        paths["PATH"] = [f"{tools.cuda_home}/bin"]
+        # So that -lcuda and find_library(nccl) work as on a machine that has them.
         paths["LIBRARY_PATH"] = [f"{tools.cuda_home}/lib64/stubs"]
         paths["CMAKE_PREFIX_PATH"] = [tools.cuda_home]
     if tools.target:
         arch = ARCHITECTURES[tools.target]
         folders = ("usr/local/lib", f"usr/lib/{arch.library_folder}", "usr/share")
-        variables["PKG_CONFIG_LIBDIR"] = ":".join(f"/{each}/pkgconfig" for each in folders)
+        variables["PKG_CONFIG_LIBDIR"] = ":".join(f"/{folder}/pkgconfig" for folder in folders)
         variables |= {"PIPELINES_MACHINE": arch.machine, "LD": f"{arch.triplet}-ld"}
         # ldconfig passes over the libraries of another machine.
         paths["LD_LIBRARY_PATH"] = ["/usr/local/lib"]
         if tools.cuda:
             paths["LD_LIBRARY_PATH"].append(f"{tools.cuda_home}/lib64")
     for package in dict.fromkeys(packages):
-        entry = catalogue.package_paths.get(package, {})
-        for name, path in entry.get(tools.distro_name, entry.get(tools.family, {})).items():
+        by_distro = catalogue.package_paths.get(package, {})
+        of_family = by_distro.get(tools.family, {})
+        for name, path in by_distro.get(tools.distro_name, of_family).items():
             paths.setdefault(name, []).append(path)
     return variables, paths
 
 
 def with_prefix(
-    paths: Mapping[str, Sequence[str]], prefix: str, variables: Iterable[str] = _SEARCHED
+    paths: Mapping[str, Sequence[str]], prefix: str, variables: Iterable[str] = _SEARCHED_FOLDERS
 ) -> dict[str, list[str]]:
-    """Put an install's folders first, for programs, compilers and build systems."""
-    found = {name: list(entries) for name, entries in paths.items()}
+    """Copy path variables, with the folders of the install at `prefix` first in `variables`."""
+    extended = {name: list(entries) for name, entries in paths.items()}
     for name in variables:
-        folders = (f"{prefix}/{each}".rstrip("/") for each in _SEARCHED[name])
-        found[name] = [*folders, *found.get(name, ())]
-    return found
+        folders = [f"{prefix}/{folder}".rstrip("/") for folder in _SEARCHED_FOLDERS[name]]
+        extended[name] = folders + extended.get(name, [])
+    return extended

@@ -1,19 +1,19 @@
 """Which package provides a file, by the distro's own index: apt's Contents, kept in an image."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pipelines.engines.base import Engine
 from pipelines.matrix.provisions import Choices, Provision
 from pipelines.support.archives import new_archive
+from pipelines.support.shell import read_script
 from pipelines.support.stop import Stop
 
-_SEARCH = r"""
-cat /pipelines-index/always-installed
-echo
-zcat /pipelines-index/contents.gz | { LC_ALL=C grep -aiFf clues || [[ $? = 1 ]]; }
-"""
+# For each kind of provision, text that the path of its file holds. {} is the provision's name.
+_CLUE_FORMS = {"pkgconfig": "/{}.pc", "header": "/{}", "library": "/lib{}.", "cmake": "/{}"}
+# What ends the first word of "zlib.h", "sys/capability.h" or "XML::Simple".
+_END_OF_STEM = re.compile(r"[./:]")
 
 
 class Provider(NamedTuple):
@@ -22,15 +22,25 @@ class Provider(NamedTuple):
     dependency: Provision
     package: str
     catalogue_name: str | None
+    """The catalogue's name for the package, which suits every distro."""
     in_usual_place: bool
     always_installed: bool
-    """Every cell has it anyway, as a part of its base or its compiler."""
+    """Whether every cell has the package anyway, as a part of its base or its compiler."""
     path: str = ""
 
     @property
     def entry(self) -> str:
         """What to write in `packages`, for every distro."""
         return self.catalogue_name or str(self.dependency)
+
+
+class _PackageFile(NamedTuple):
+    """A file that would meet a provision, and a package that has the file."""
+
+    package: str
+    path: str
+    place: int
+    """0 for the usual place of such a file, and higher for less usual ones."""
 
 
 def find_providers(
@@ -40,13 +50,15 @@ def find_providers(
     preferred: Mapping[str, str],
     stop: Stop,
 ) -> dict[Provision, Provider]:
-    """Search the image `index`. What no package provides is left out."""
-    found = bytearray()
+    """Find packages in the image `index`. A provision that no package has is left out."""
+    output = bytearray()
     with new_archive() as files:
-        files.add_text("clues", "".join(f"{_clue(each)}\n" for each in wanted))
-        engine.run_once(index, _SEARCH, found.extend, stop, files.finish())
-    installed, _, lines = found.decode(errors="replace").partition("\n\n")
-    return choose_providers(wanted, _owners(lines.splitlines()), installed.split(), preferred)
+        files.add_text("clues", "".join(f"{_clue(provision)}\n" for provision in wanted))
+        script = read_script(__file__, "search-index.sh")
+        engine.run_once(index, script, output.extend, stop, files.finish())
+    installed, _, index_lines = output.decode(errors="replace").partition("\n\n")
+    owners = _owners_by_path(index_lines.splitlines())
+    return choose_providers(wanted, owners, installed.split(), preferred)
 
 
 def choose_providers(
@@ -55,43 +67,84 @@ def choose_providers(
     installed: Collection[str],
     preferred: Mapping[str, str],
 ) -> dict[Provision, Provider]:
-    """Choose among the `owners` of each path. Where all else is equal, the plainest name wins."""
-    chosen = {}
-    for each in wanted:
-        clue = _clue(each).lower().rstrip()
-        paths = [path for path in owners if clue in path.lower()]
-        stem = re.split(r"[./:]", each.name.lower().removeprefix("lib"))[0]
-        ranked = [
-            ((unusual, name not in installed, name not in preferred, stem not in name), path, name)
-            for unusual, place in enumerate(each.places())
-            for path in filter(place.fullmatch, paths)
-            for name in owners[path]
-        ]
-        if ranked:
-            (unusual, absent, *_), path, name = min(
-                ranked, key=lambda r: (r[0], r[1].count("/"), len(r[2]), r[2])
-            )
-            # python3-minimal has the program, but not the library that scripts expect.
-            name = name.removesuffix("-minimal")
-            chosen[each] = Provider(each, name, preferred.get(name), not unusual, not absent, path)
-    return chosen
+    """Choose a package for each provision that has one.
+
+    `owners` lists the packages that have each path, and `installed` those that every cell has.
+    `preferred` gives the catalogue's name for each package that it knows.
+    """
+    providers = {}
+    for provision in wanted:
+        best = _best_file(provision, owners, installed, preferred)
+        if best is None:
+            continue
+        # python3-minimal has the program, but not the library that scripts expect.
+        package = best.package.removesuffix("-minimal")
+        providers[provision] = Provider(
+            dependency=provision,
+            package=package,
+            catalogue_name=preferred.get(package),
+            in_usual_place=best.place == 0,
+            always_installed=best.package in installed,
+            path=best.path,
+        )
+    return providers
 
 
 def best_of(choices: Choices, providers: Mapping[Provision, Provider]) -> Provider | None:
     """Take the first choice that the catalogue knows, else the first in its usual place."""
-    found = [providers[each] for each in choices if each in providers]
-    return min(found, key=lambda p: (not p.catalogue_name, not p.in_usual_place), default=None)
+    found = [providers[choice] for choice in choices if choice in providers]
+    return min(
+        found,
+        key=lambda provider: (not provider.catalogue_name, not provider.in_usual_place),
+        default=None,
+    )
 
 
-def _clue(dependency: Provision) -> str:
-    """Make plain text that every line of interest holds, and few others do."""
-    forms = {"pkgconfig": "/{}.pc", "header": "/{}", "library": "/lib{}.", "cmake": "/{}"}
-    return forms.get(dependency.kind, "{}").format(dependency.in_path)
+def _best_file(
+    provision: Provision,
+    owners: Mapping[str, list[str]],
+    installed: Collection[str],
+    preferred: Mapping[str, str],
+) -> _PackageFile | None:
+    """Choose the file that best meets a provision. All else being equal, the plainest name wins."""
+    stem = _END_OF_STEM.split(provision.name.lower().removeprefix("lib"))[0]
+
+    def lowest_first(file: _PackageFile) -> tuple[int | str, ...]:
+        return (
+            file.place,
+            file.package not in installed,
+            file.package not in preferred,
+            stem not in file.package,
+            file.path.count("/"),
+            len(file.package),
+            file.package,
+        )
+
+    return min(_matching_files(provision, owners), key=lowest_first, default=None)
 
 
-def _owners(lines: Iterable[str]) -> dict[str, list[str]]:
+def _matching_files(
+    provision: Provision, owners: Mapping[str, list[str]]
+) -> Iterator[_PackageFile]:
+    """Yield each file that would meet a provision, once for each package that has it."""
+    clue = _clue(provision).lower().rstrip()
+    paths = [path for path in owners if clue in path.lower()]
+    for place, pattern in enumerate(provision.places()):
+        for path in filter(pattern.fullmatch, paths):
+            for package in owners[path]:
+                yield _PackageFile(package, path, place)
+
+
+def _clue(provision: Provision) -> str:
+    """Return plain text that is in the path of each file for a provision, and in few others."""
+    return _CLUE_FORMS.get(provision.kind, "{}").format(provision.in_path)
+
+
+def _owners_by_path(lines: Iterable[str]) -> dict[str, list[str]]:
+    """Read lines of apt's Contents, such as "usr/include/zlib.h  libdevel/zlib1g-dev,devel/z"."""
     owners: dict[str, list[str]] = {}
-    for path, _, packages in (line.rpartition(" ") for line in lines):
-        names = (name.rpartition("/")[2] for name in packages.split(","))
+    for line in lines:
+        path, _, packages = line.rpartition(" ")
+        names = [package.rpartition("/")[2] for package in packages.split(",")]
         owners.setdefault(path.rstrip(), []).extend(names)
     return owners

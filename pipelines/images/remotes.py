@@ -14,12 +14,20 @@ from pipelines.matrix.plan import Run
 from pipelines.project.project import Project
 from pipelines.results.result import PinnedDependency
 from pipelines.support import machine
+from pipelines.support.debug import ignoring
 from pipelines.support.locks import locked
 from pipelines.support.secrets import mask, without_login
 from pipelines.support.stop import Stop
 from pipelines.support.text import comma_separated, count, digest, printable
 
-_NETWORK = re.compile(r"resolve host|Failed to connect|timed out|unreachable|Connection (ref|res)")
+# git's "Could not resolve host: github.com" or "Connection refused".
+_NETWORK_ERROR = re.compile(
+    r"resolve host|Failed to connect|timed out|unreachable|Connection (ref|res)"
+)
+# A commit's hash of 40 digits, and one that may be cut short, such as "486da22".
+_FULL_HASH = re.compile("[0-9a-f]{40}")
+_SHORT_HASH = re.compile("[0-9a-f]{7,}")
+_BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
 
 class Remotes:
@@ -34,13 +42,14 @@ class Remotes:
         self._lock = threading.Lock()
 
     def pin(self, name: str, dependency: Dependency) -> PinnedDependency:
+        """Look up the commit that a dependency's ref stands for, unless it is pinned already."""
         if not (dependency.git and dependency.ref):
             cause = f"the dependency {name} lacks git or ref in this cell"
             raise RunFailure(cause, category="missing-dependency")
         url = str(dependency.git)
         ref = str(dependency.ref)
         key = f"{name} {ref} {digest(url)[:8]}"
-        with self._lock, _as_its_failure(name):
+        with self._lock, _explaining_git_errors(name):
             if key not in self.pins:
                 self.pins[key] = self._commit_of(url, ref)
         return PinnedDependency(
@@ -49,87 +58,103 @@ class Remotes:
 
     @contextlib.contextmanager
     def checkout(self, dependency: Dependency, pinned: PinnedDependency) -> Iterator[Path]:
-        url = self._place(str(dependency.git))
+        """Check a dependency out at its pinned commit, with submodules, in a temporary folder."""
+        url = self._absolute(str(dependency.git))
         with tempfile.TemporaryDirectory() as scratch:
-            with _as_its_failure(pinned.name):
-                mirror = self._mirror(url, pinned.commit)
+            with _explaining_git_errors(pinned.name):
+                mirror = self._mirror_with(url, pinned.commit)
                 clone = Clone.of(mirror.root, Path(scratch, "clone"))
-                clone.run(
-                    "remote", "set-url", "origin", without_login(url)
-                )  # a submodule's may be relative
-                clone.run("checkout", "-q", "--detach", pinned.commit, env=login_for(url))
+                # A submodule's URL may be relative to the origin's.
+                clone.run("remote", "set-url", "origin", without_login(url))
+                login = login_for(url)
+                clone.run("checkout", "-q", "--detach", pinned.commit, env=login)
                 if (clone.root / ".gitmodules").exists():
-                    clone.run(
-                        "submodule", "-q", "update", "--init", "--recursive", env=login_for(url)
-                    )
+                    clone.run("submodule", "-q", "update", "--init", "--recursive", env=login)
             yield clone.root
 
     def moves(
         self, green: Iterable[PinnedDependency], now: Iterable[PinnedDependency]
     ) -> Iterator[str]:
-        """Say what has become of the dependencies with which a run once passed."""
-        before = {each.name: each for each in green}
-        for each in now:
-            if each.commit and before.get(each.name, each).commit != each.commit:
-                yield self._commits_between(before[each.name], each)
+        """Describe each dependency that is at another commit than when a run last passed."""
+        green_by_name = {dependency.name: dependency for dependency in green}
+        for new in now:
+            old = green_by_name.get(new.name)
+            if old is not None and new.commit and old.commit != new.commit:
+                yield self._describe_move(old, new)
 
-    def _commits_between(self, old: PinnedDependency, new: PinnedDependency) -> str:
+    def _describe_move(self, old: PinnedDependency, new: PinnedDependency) -> str:
+        """Name a dependency's old and new commits, and those between if git can list them."""
         words = f"it was green with {new.name} at {old.commit[:12]}, which is now {new.commit[:12]}"
-        with contextlib.suppress(GitError):
-            log = ("log", "--format=%h %s", f"{old.commit}..{new.commit}", "--")
-            if between := self._mirror(self._place(new.git), new.commit).run(*log).splitlines():
+        with ignoring(GitError, doing=f"listing the new commits of {new.name}"):
+            mirror = self._mirror_with(self._absolute(new.git), new.commit)
+            log = mirror.run("log", "--format=%h %s", f"{old.commit}..{new.commit}", "--")
+            between = log.splitlines()
+            if between:
                 words += f"; {count(len(between), 'commit')} came between: "
                 words += comma_separated(between, 10)
         return printable(words)
 
     def _commit_of(self, url: str, ref: str) -> str:
-        if re.fullmatch("[0-9a-f]{40}", ref):
+        """Return the full hash for a repository's tag, branch or hash, tried in that order."""
+        if _FULL_HASH.fullmatch(ref):
             return ref
+        # The name with ^{} gives the commit that an annotated tag points to.
         names = [f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref]
-        asked = ("ls-remote", "--", without_login(self._place(url)), *names)
-        listed = git(self._folder, *asked, env=login_for(url)).splitlines()
-        commits = {name: commit for commit, name in map(str.split, listed)}
-        found = next((commits[name] for name in names if name in commits), None)
-        if not found and re.fullmatch("[0-9a-f]{7,}", ref):
-            found = self._mirror(self._place(url), ref).commit(ref)
-        if not found:
-            raise GitError("", f'{without_login(url)} has no branch, tag or commit "{ref}"')
-        return found
+        remote = without_login(self._absolute(url))
+        listed = git(self._folder, "ls-remote", "--", remote, *names, env=login_for(url))
+        commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
+        for name in names:
+            if name in commits:
+                return commits[name]
+        if _SHORT_HASH.fullmatch(ref):
+            commit = self._mirror_with(self._absolute(url), ref).commit(ref)
+            if commit:
+                return commit
+        raise GitError("", f'{without_login(url)} has no branch, tag or commit "{ref}"')
 
-    def _mirror(self, url: str, commit: str) -> Mirror:
-        name = digest(without_login(url))[:20]
-        other = f"another fetch of {without_login(url)}"
-        with locked(self._cache / "locks" / f"dependency-{name}", self._stop, held_by=other):
+    def _mirror_with(self, url: str, commit: str) -> Mirror:
+        """Return the cached mirror of a repository, after a fetch if it lacks `commit`."""
+        remote = without_login(url)
+        name = digest(remote)[:20]
+        lock = self._cache / "locks" / f"dependency-{name}"
+        fetch = ("fetch", "-q", "--prune", "--update-shallow", "--no-write-fetch-head")
+        with locked(lock, self._stop, held_by=f"another fetch of {remote}"):
             mirror = Mirror.at(self._cache / "dependencies" / name)
             # A commit that is on no branch, as a pull request's, must be asked for by itself.
-            for wanted in (["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], [commit]):
+            for refspecs in (_BRANCHES_AND_TAGS, (commit,)):
                 if not mirror.commit(commit):
-                    fetch = ("fetch", "-q", "--prune", "--update-shallow", "--no-write-fetch-head")
-                    mirror.run(*fetch, "--", without_login(url), *wanted, env=login_for(url))
+                    mirror.run(*fetch, "--", remote, *refspecs, env=login_for(url))
         return mirror
 
-    def _place(self, url: str) -> str:
+    def _absolute(self, url: str) -> str:
+        """Return a URL as it is, and a path as seen from the project's folder."""
         return url if ":" in url else str(self._folder / url)
 
 
 def pin_dependencies(project: Project, runs: Iterable[Run]) -> dict[str, str]:
-    """Look each one's commit up. One that fails is left to fail its own runs."""
+    """Look up the commit of each dependency of some runs, for a plan to store.
+
+    A dependency that cannot be looked up is left to fail its own runs.
+    """
     remotes = Remotes(project.folder, machine.cache_folder(), {}, Stop())
     for run in runs:
         if run.cell and (run.cell.raw_settings.dependencies or run.job.spec.dependencies):
             of_job = run.cell.render(run.job.spec).dependencies
-            for name, each in (run.cell.settings.dependencies | of_job).items():
-                with contextlib.suppress(PipelinesError):
-                    remotes.pin(name, each)
+            for name, dependency in (run.cell.settings.dependencies | of_job).items():
+                with ignoring(PipelinesError, doing=f"pinning the dependency {name}"):
+                    remotes.pin(name, dependency)
     return remotes.pins
 
 
 @contextlib.contextmanager
-def _as_its_failure(name: str) -> Iterator[None]:
+def _explaining_git_errors(name: str) -> Iterator[None]:
+    """Turn git's errors into a failure of the dependency `name`, or else of the network."""
     try:
         yield
     except GitError as error:
-        said = mask((error.fix or error.cause).partition("\n")[0])
+        first_line = (error.fix or error.cause).partition("\n")[0]
+        said = mask(first_line)
         cause = f"the dependency {name} could not be fetched: {said}"
-        failure: PipelinesError = RunFailure(cause, category="missing-dependency")
-        raise MachineError(cause) if _NETWORK.search(said) else failure from None
+        if _NETWORK_ERROR.search(said):
+            raise MachineError(cause) from None
+        raise RunFailure(cause, category="missing-dependency") from None

@@ -1,6 +1,7 @@
 """Setup commands that read secrets. They run in a container, of which only the files are kept."""
 
 import os
+from collections.abc import Iterable
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
@@ -13,6 +14,7 @@ from pipelines.support.text import comma_separated
 
 _FOLDER = "/opt/pipelines-setup"
 _SHORTEST_SOUGHT = 8  # a shorter text would be found by chance
+# Lists the files that have changed since /dev/shm/started, and hold a line of $sought.
 _FIND_COPIES = """
 printf %s "$sought" >/dev/shm/sought
 find / -xdev -type f -cnewer /dev/shm/started -print0 | xargs -0 -r grep -lsF -f /dev/shm/sought
@@ -20,7 +22,9 @@ find / -xdev -type f -cnewer /dev/shm/started -print0 | xargs -0 -r grep -lsF -f
 
 
 def secret_values(stage: Stage) -> dict[str, str]:
-    if missing := [name for name in stage.secrets if not os.environ.get(name)]:
+    """Read a stage's secrets from the environment. Fail if one is not set."""
+    missing = [name for name in stage.secrets if not os.environ.get(name)]
+    if missing:
         names = comma_separated(missing)
         cause = f'the image "{stage.title}" needs the secret {names}, which is not set'
         raise MachineError(cause, "Set it, or pull the image with --registry.")
@@ -38,13 +42,25 @@ def run_with_secrets(workspace: Workspace, stage: Stage, log: RunLog, stop: Stop
         log.flush()
         if status:
             raise RunFailure(f"{cause}: a command {describe_exit(status)}")
-    # The longest line of a key is no header that other files have too.
-    longest = (max(map(str.strip, value.splitlines()), key=len) for value in values.values())
-    copies = bytearray()
-    if sought := "\n".join(line for line in longest if len(line) >= _SHORTEST_SOUGHT):
-        argv = [*STRICT_BASH, _FIND_COPIES]
-        workspace.run(argv, log.output, stop, data=copies.extend, env={"sought": sought})
+
+    copies = _find_copies(workspace, values.values(), log, stop)
     if copies:
-        where = comma_separated(secrets.mask(copies.decode(errors="replace")).splitlines())
+        where = comma_separated(secrets.mask(copies).splitlines())
         fix = "Remove it at the end of setup; an image may be shared."
         raise RunFailure(f"{cause}: setup left a secret in {where}", fix, category="configure")
+
+
+def _find_copies(workspace: Workspace, values: Iterable[str], log: RunLog, stop: Stop) -> str:
+    """Return the paths, one on a line, of the new files that hold one of the secret `values`."""
+    sought = []
+    for value in values:
+        # The longest line of a key is no header that other files have too.
+        longest_line = max((line.strip() for line in value.splitlines()), key=len)
+        if len(longest_line) >= _SHORTEST_SOUGHT:
+            sought.append(longest_line)
+    if not sought:
+        return ""
+    paths = bytearray()
+    env = {"sought": "\n".join(sought)}
+    workspace.run([*STRICT_BASH, _FIND_COPIES], log.output, stop, data=paths.extend, env=env)
+    return paths.decode(errors="replace")

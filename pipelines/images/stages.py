@@ -25,6 +25,7 @@ class BaseImage:
     suite: str | None = None
     """For Debian's own image: the suite from which to make it when no registry is in reach."""
     from_catalogue: bool = False
+    """Whether the image is that of a distro in the catalogue, and not one the project named."""
 
     @property
     def title(self) -> str:
@@ -32,6 +33,7 @@ class BaseImage:
 
     @property
     def digest(self) -> str:
+        """What stands for the image in the hashes of the stages above it: only its name."""
         return self.image
 
 
@@ -46,12 +48,15 @@ class DependencySource(Protocol):
     """A dependency, whose sources are fetched only if its stage has to be built."""
 
     @property
-    def key(self) -> str: ...
+    def key(self) -> str:
+        """A hash of the dependency's commit, and of how it is built."""
 
     @property
-    def pinned(self) -> PinnedDependency: ...
+    def pinned(self) -> PinnedDependency:
+        """The dependency's name, repository and commit."""
 
-    def add_to(self, context: Archive) -> BuildScript: ...
+    def add_to(self, context: Archive) -> BuildScript:
+        """Fetch the sources into a build context, and return the script that builds them."""
 
 
 @dataclass(frozen=True)
@@ -65,29 +70,39 @@ class Stage:
     files: Mapping[str, inputs.InputFile] = field(default_factory=dict)
     cuda_parts: tuple[str, ...] = ()
     target: str | None = None
-    """The architecture of those parts, if it is not the engine's."""
+    """The architecture of `cuda_parts`, if it is not the engine's."""
     key: str = ""
+    """The hashed output of the `setup-key` commands."""
     is_projects_own: bool = False
+    """Whether the stage may run commands that the project wrote."""
     arguments: Mapping[str, str] = field(default_factory=dict)
+    """The values for a Dockerfile's ARG lines."""
     provisions: tuple[Provision, ...] = ()
-    """Those that the instructions name, and that `index` turns into packages."""
+    """Names in the instructions, such as `header(zlib.h)`, that `index` turns into packages."""
     index: "FileIndex | None" = None
     secrets: tuple[str, ...] = ()
+    """The names of the variables that `secret_commands` get."""
     secret_commands: tuple[str, ...] = ()
     """Run with the secrets, after the instructions: a Dockerfile's history would keep them."""
     dependency: PinnedDependency | None = None
-    complete: Callable[[Archive], str] | None = field(default=None, repr=False)
-    """For a dependency: adds its sources to the context, and gives the real instructions."""
+    add_sources: Callable[[Archive], str] | None = field(default=None, repr=False)
+    """For a dependency: adds its sources to the context, and returns the real instructions."""
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.parent.digest if self.parent else None, self._own_digest)
+        """A hash of the stage and of all below it."""
+        parent_digest = self.parent.digest if self.parent else None
+        return digest(parent_digest, self._digest_without_parent)
 
     @cached_property
-    def _own_digest(self) -> str:
-        files = {n: (hashlib.sha256(f.content).hexdigest(), f.mode) for n, f in self.files.items()}
-        rare = filter(None, [dict(self.arguments), self.secrets, self.secret_commands])
-        return digest(self.instructions, files, self.cuda_parts, self.key, *rare)
+    def _digest_without_parent(self) -> str:
+        files = {
+            name: (hashlib.sha256(file.content).hexdigest(), file.mode)
+            for name, file in self.files.items()
+        }
+        optional = (dict(self.arguments), self.secrets, self.secret_commands)
+        given = [part for part in optional if part]
+        return digest(self.instructions, files, self.cuda_parts, self.key, *given)
 
     @cached_property
     def bases(self) -> tuple[BaseImage, ...]:
@@ -101,38 +116,51 @@ class Stage:
     @property
     def chain(self) -> tuple["Stage", ...]:
         """The stages from the first up to this one."""
-        return (*self.parent.chain, self) if isinstance(self.parent, Stage) else (self,)
+        if isinstance(self.parent, Stage):
+            return (*self.parent.chain, self)
+        return (self,)
 
     @property
     def all_cuda_parts(self) -> tuple[str, ...]:
-        return tuple(part for stage in self.chain for part in stage.cuda_parts)
+        """The parts of CUDA in the whole chain."""
+        parts: list[str] = []
+        for stage in self.chain:
+            parts += stage.cuda_parts
+        return tuple(parts)
 
     @property
     def all_dependencies(self) -> tuple[PinnedDependency, ...]:
+        """The dependencies that the whole chain builds."""
         return tuple(stage.dependency for stage in self.chain if stage.dependency)
 
     @property
     def own_digests(self) -> tuple[str, ...]:
         """Hashes of the stages in which the project's commands may have changed the toolchain."""
-        return tuple(stage._own_digest for stage in self.chain if stage.is_projects_own)
+        return tuple(stage._digest_without_parent for stage in self.chain if stage.is_projects_own)
 
     def tag(self, arch: str) -> str:
-        return f"{slug(self.title)[:60].strip('-.')}-{digest(self.digest, arch)[:20]}"
+        """Return the stage's tag on an engine of the architecture `arch`: its title and a hash."""
+        title = slug(self.title)[:60].strip("-.")
+        return f"{title}-{digest(self.digest, arch)[:20]}"
 
     def name(self, arch: str) -> str:
+        """Return the full name of the stage's image in the engine."""
         return f"{REPOSITORY}:{self.tag(arch)}"
 
     def dockerfile(self) -> str:
         """Write the whole chain as one file, for reading."""
-        parent = self.parent
-        if isinstance(parent, Stage):
-            below = parent.dockerfile()
-        else:
-            below = f"FROM {parent.image}\n" if parent else ""
-        parts = f"# cuda/ is made from {' '.join(self.cuda_parts)}\n" if self.cuda_parts else ""
-        given = ", ".join(self.secrets)
-        after = "".join(f"# given {given}: RUN {json.dumps(c)}\n" for c in self.secret_commands)
-        return f"{below}\n# {self.title}\n{parts}{self.instructions}{after}".lstrip("\n")
+        text = ""
+        if isinstance(self.parent, Stage):
+            text = self.parent.dockerfile()
+        elif self.parent:
+            text = f"FROM {self.parent.image}\n"
+        text += f"\n# {self.title}\n"
+        if self.cuda_parts:
+            text += f"# cuda/ is made from {' '.join(self.cuda_parts)}\n"
+        text += self.instructions
+        for command in self.secret_commands:
+            text += f"# given {', '.join(self.secrets)}: RUN {json.dumps(command)}\n"
+        return text.lstrip("\n")
 
 
 @dataclass(frozen=True)

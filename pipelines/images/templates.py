@@ -17,33 +17,39 @@ if TYPE_CHECKING:
 
 
 class Templates:
-    """The toolkit's Dockerfile templates, with the project's own before them."""
+    """The Dockerfile templates of pipelines, which a project's own may replace or extend."""
 
     def __init__(self, folders: Sequence[Path], cache: Path) -> None:
+        """`folders` has the shipped templates first. A later folder's file wins."""
         self._folders = folders
-        self._kept = cache / "rendered"
+        self._cache_folder = cache / "rendered"
         self._texts: dict[str, str] = {}
 
     def render(self, stage: str, **context: object) -> str:
-        key = digest(self._sources, stage, context)
+        """Return the instructions that the template `stage`.Dockerfile.j2 gives for a context."""
+        key = digest(self._sources_digest, stage, context)
         if key not in self._texts:
-            kept = read_cached(self._kept / key, str)
-            self._texts[key] = kept or self._render(key, f"{stage}.Dockerfile.j2", context)
+            text = read_cached(self._cache_folder / key, str)
+            if not text:
+                text = self._render_with_jinja(f"{stage}.Dockerfile.j2", context)
+                write_cached(self._cache_folder / key, text)
+            self._texts[key] = text
         return self._texts[key]
 
-    def _render(self, key: str, name: str, context: dict[str, object]) -> str:
+    def _render_with_jinja(self, name: str, context: dict[str, object]) -> str:
         from jinja2 import TemplateError
 
         try:
-            text = self._environment.get_template(name).render(context).strip() + "\n"
+            return self._environment.get_template(name).render(context).strip() + "\n"
         except TemplateError as error:
             raise InputError(f"cannot render images/{name}: {error}") from None
-        write_cached(self._kept / key, text)
-        return text
 
     @cached_property
-    def _sources(self) -> str:
-        files = [Path(__file__), *(p for each in self._folders for p in sorted(each.rglob("*.j2")))]
+    def _sources_digest(self) -> str:
+        """A hash of every template, and of this module, whose filters shape their output."""
+        files = [Path(__file__)]
+        for folder in self._folders:
+            files += sorted(folder.rglob("*.j2"))
         return digest([(path.name, path.read_text("latin-1")) for path in files])
 
     @cached_property
@@ -64,6 +70,7 @@ class Templates:
 
 
 def _shell_words(words: Sequence[str]) -> str:
+    """Quote package names for a shell. A line break would end the Dockerfile's instruction."""
     for word in words:
         if not word.isprintable():
             raise InputError(f"{word!r} is not a package name", "Remove the line break.")

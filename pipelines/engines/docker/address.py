@@ -1,4 +1,4 @@
-"""Which Docker engine a command uses, and whether that is our private daemon. It takes no SDK."""
+"""Finds the Docker engine that a command uses, without importing the slow SDK."""
 
 import hashlib
 import json
@@ -21,14 +21,14 @@ class EngineAddress:
     """Where an engine listens, and what made us choose it."""
 
     name: str
-    """Names it in messages, and tells our records of it from those of other engines."""
+    """Names the engine in messages, and tells our records of it from those of other engines."""
     kind: Literal["private", "variable", "context", "default"]
     socket: Path | None
     """None for an engine that is reached over a network."""
 
     @property
     def is_private(self) -> bool:
-        """Whether it is the daemon that we start. That has no bridge, only the host's network."""
+        """Whether this is the daemon that we start, which has the host's network and no bridge."""
         return self.kind == "private"
 
 
@@ -45,11 +45,15 @@ def engine_address() -> EngineAddress:
 
 
 def private_daemon_folder() -> Path:
+    """Return the folder of the private daemon's socket, log and data."""
     return Path(os.environ.get("PIPELINES_DAEMON_DIR") or "/var/lib/pipelines").resolve()
 
 
 def ask_socket(path: Path, resource: str) -> tuple[int, bytes]:
-    """Get an HTTP status and a body. Importing the SDK would take as long as a whole cached run."""
+    """GET a resource from the engine at a socket, and return the HTTP status and the body.
+
+    Importing the SDK for this would take as long as a whole cached run.
+    """
     with logged_call("engine", f"GET {resource}"), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(2)
         connection.connect(str(path))
@@ -67,6 +71,7 @@ def current_context() -> str | None:
 
 
 def _users_engine() -> EngineAddress | None:
+    """Return the engine that the docker program would use, or None if there is no sign of one."""
     host = os.environ.get("DOCKER_HOST")
     if host:
         return EngineAddress(f"DOCKER_HOST={host}", "variable", _socket_in(host))
@@ -81,6 +86,7 @@ def _users_engine() -> EngineAddress | None:
 
 
 def _socket_in(url: str) -> Path | None:
+    """Return the path in a URL such as "unix:///run/docker.sock", or None for another scheme."""
     scheme, _, path = url.partition("://")
     return Path(path) if scheme in ("unix", "http+unix") else None
 

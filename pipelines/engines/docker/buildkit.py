@@ -2,10 +2,10 @@
 
 import base64
 import json
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
 
-from pipelines.engines.base import BuildRequest, EngineRefused
+from pipelines.engines.base import EngineRefused, ImageBuildRequest
 from pipelines.engines.docker.client import Client, checked
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
@@ -15,18 +15,20 @@ _STEPS = 1
 _LOGS = 3
 _STEP_NAME = 3
 _LOG_TEXT = 4
+# The wire type of a protocol buffer's texts and inner messages.
+_LENGTH_DELIMITED = 2
 
 
 def obstacle(client: Client) -> str | None:
     """Say why BuildKit cannot be used, if it cannot."""
     with client.api() as api:
         components = api.version().get("Components") or ()
-    is_podman = any("podman" in each.get("Name", "").lower() for each in components)
+    is_podman = any("podman" in component.get("Name", "").lower() for component in components)
     return "Podman has none" if is_podman else None
 
 
 def build(
-    client: Client, request: BuildRequest, context: IO[bytes], output: Sink, stop: Stop
+    client: Client, request: ImageBuildRequest, context: IO[bytes], output: Sink, stop: Stop
 ) -> None:
     """Build from images that are already here: pulling would take a session with a client."""
     parameters = {
@@ -37,7 +39,6 @@ def build(
         "buildargs": json.dumps(client.proxies() | dict(request.arguments)),
         "networkmode": "host" if client.is_private else None,
     }
-    named: set[bytes] = set()
     with client.streaming(stop) as api:
         url = f"{api.base_url}/v{api.api_version}/build"
         headers = {"Content-Type": "application/tar"}
@@ -46,24 +47,40 @@ def build(
         )
         if not response.ok:
             raise EngineRefused(response.text.strip(), response.status_code)
-        items = checked(map(json.loads, filter(None, response.iter_lines(chunk_size=None))))
-        traces = (item["aux"] for item in items if item.get("id") == "moby.buildkit.trace")
-        for kind, message in (each for t in traces for each in _fields(base64.b64decode(t or ""))):
-            fields = dict(_fields(message))
-            if kind == _STEPS and (name := fields.get(_STEP_NAME, b"")) not in named:
-                named.add(name)
-                output(b"#%d %s\n" % (len(named), name))
-            elif kind == _LOGS:
+        lines = (line for line in response.iter_lines(chunk_size=None) if line)
+        _write_progress(checked(map(json.loads, lines)), output)
+
+
+def _write_progress(items: Iterable[dict[str, Any]], output: Sink) -> None:
+    """Write a build's traces as text: "#1 NAME" once for each step, and what the steps print."""
+    step_names: set[bytes] = set()
+    for item in items:
+        if item.get("id") != "moby.buildkit.trace":
+            continue
+        status_response = base64.b64decode(item["aux"] or "")
+        for kind, message in _protobuf_fields(status_response):
+            fields = dict(_protobuf_fields(message))
+            if kind == _LOGS:
                 output(fields.get(_LOG_TEXT, b""))
+            elif kind == _STEPS:
+                name = fields.get(_STEP_NAME, b"")
+                if name not in step_names:
+                    step_names.add(name)
+                    output(b"#%d %s\n" % (len(step_names), name))
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
-    """Yield the texts and the inner messages of a protocol buffer that has no fixed-size field."""
+def _protobuf_fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the field number and the bytes of each text and inner message in a protocol buffer.
+
+    Integers are skipped. The buffer must have no field of a fixed size.
+    """
     position = 0
 
-    def number() -> int:
+    def read_varint() -> int:
+        """Read seven bits from each byte, lowest first, up to a byte whose top bit is clear."""
         nonlocal position
-        value = shift = 0
+        value = 0
+        shift = 0
         while True:
             byte = message[position]
             position += 1
@@ -73,8 +90,10 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
                 return value
 
     while position < len(message):
-        key = number()
-        size = number()
-        if key & 7 == 2:
-            yield key >> 3, message[position : position + size]
+        field_number, wire_type = divmod(read_varint(), 8)
+        if wire_type == _LENGTH_DELIMITED:
+            size = read_varint()
+            yield field_number, message[position : position + size]
             position += size
+        else:
+            read_varint()

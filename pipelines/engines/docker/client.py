@@ -1,4 +1,4 @@
-"""A connection to a Docker engine: one SDK client a call, streams that stop, errors in words."""
+"""A connection to a Docker engine, whose calls can be stopped and raise our own errors."""
 
 import contextlib
 import os
@@ -18,12 +18,14 @@ from pipelines.engines.docker.address import DEFAULT_SOCKET, current_context, en
 from pipelines.engines.docker.daemon import PrivateDaemon
 from pipelines.errors import MachineError
 from pipelines.matrix.architectures import architecture_of
-from pipelines.support.debug import logger
+from pipelines.support.debug import ignoring, logger
 from pipelines.support.stop import Stop
 
 _SILENCE_SECONDS = 120
 _FIRST_ANSWER_SECONDS = 15
-_PROXY = re.compile(r"(https?|ftp|all|no)_proxy|(HTTPS?|FTP|ALL|NO)_PROXY")
+# "https_proxy" or "NO_PROXY".
+_PROXY_VARIABLE = re.compile(r"(https?|ftp|all|no)_proxy|(HTTPS?|FTP|ALL|NO)_PROXY")
+# The host in "http://localhost:3128" or "me@127.0.0.1".
 _LOOPBACK = re.compile(r"(^|//|@)(localhost|127\.[\d.]+|\[::1\])(:|/|$)")
 _TRANSPORT_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError)
 
@@ -83,7 +85,7 @@ class Client:
         def remember(response: Any, **_: object) -> None:
             responses.append(response)
             if stop.requested:
-                with contextlib.suppress(OSError, ValueError, RuntimeError):
+                with ignoring(OSError, ValueError, RuntimeError, doing="hanging up on the engine"):
                     hang_up()
 
         try:
@@ -96,28 +98,33 @@ class Client:
                     for response in responses:
                         response.close()
         except Exception:
-            stop.check()
+            stop.check()  # the error may only be the result of hanging up
             raise
         stop.check()
 
     def proxies(self) -> dict[str, str]:
         """Return the host's proxy settings, for what fetches while an image is built."""
-        found = {name: value for name, value in os.environ.items() if _PROXY.fullmatch(name)}
-        # On a network of its own, a container's loopback is not the host's.
-        return {
-            name: value
-            for name, value in found.items()
-            if self.is_private or name.lower() == "no_proxy" or not _LOOPBACK.search(value)
-        }
+        proxies = {}
+        for name, value in os.environ.items():
+            if not _PROXY_VARIABLE.fullmatch(name):
+                continue
+            # On a network of its own, a container's loopback is not the host's.
+            is_on_loopback = name.lower() != "no_proxy" and _LOOPBACK.search(value)
+            if self.is_private or not is_on_loopback:
+                proxies[name] = value
+        return proxies
 
     def lost(self, how: str) -> EngineLost:
+        """Make the error for an engine that has stopped answering."""
         return EngineLost(f"lost the Docker engine at {self.name}: {how}", "Check it, and rerun.")
 
     def close(self) -> None:
+        """Close the SDK clients that are not lent out."""
         while not self._idle.empty():
             self._idle.get().close()
 
     def _connect(self, timeout: int) -> docker.APIClient:
+        """Make a new SDK client, which waits `timeout` seconds for an answer."""
         api: docker.APIClient
         if self.is_private:
             api = docker.APIClient(self.name, self._version, timeout)
@@ -148,18 +155,22 @@ def _log_response(response: requests.Response, **_: object) -> None:
 def checked(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Raise the failures that builds, pulls and pushes report inside a successful response."""
     for item in items:
-        if error := (item.get("errorDetail") or {}).get("message") or item.get("error"):
+        detail = item.get("errorDetail") or {}
+        error = detail.get("message") or item.get("error")
+        if error:
             raise EngineRefused(str(error))
         yield item
 
 
 def _root_cause(error: BaseException) -> str:
+    """Return the words of the first error in a chain, such as "Connection refused"."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return str(getattr(error, "strerror", None) or error)
 
 
 def _connection_fix(name: str, error: BaseException) -> str:
+    """Suggest what to do about a failure to connect to the engine `name`."""
     if "Permission denied" in str(error):
         return "Add your user to the docker group, then log in again."
     if "paramiko" in str(error):

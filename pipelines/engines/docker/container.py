@@ -1,29 +1,41 @@
 """One running container, in which commands are executed until it is removed."""
 
 import base64
-import contextlib
 import gzip
 import re
 import shlex
 import struct
 import time
 from collections.abc import Mapping, Sequence
+from http import HTTPStatus
 from typing import IO, Any
 
 from pipelines.engines.base import EngineRefused
 from pipelines.engines.docker.client import Client
 from pipelines.errors import MachineError
 from pipelines.matrix.cells import CONTAINER_ROOT
-from pipelines.support.debug import logged_call
+from pipelines.support.debug import ignoring, logged_call, logger
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
+LINGERS_LABEL = "pipelines.lingers"
+"""On a container that outlives its run: the name of its build tree."""
+
+# Before each piece of a command's output: its stream, three bytes of padding, and its length.
+_FRAME_HEADER = struct.Struct(">BxxxL")
 _STDOUT = 1
+_KILLED = 137  # the exit status after SIGKILL
+
 _SMALL_ARCHIVE = 500_000
 _LONGEST_VARIABLE = 120_000
 _FILES = "PIPELINES_FILES"
+# Unpacks the archive in that variable, and runs its arguments, which do not inherit the variable.
 _UNPACK = f'export -n {_FILES} && base64 -d <<<"${_FILES}" | tar -xzpm --no-same-owner && exec "$@"'
+
+# The first file is that of cgroup v2, and the second that of v1.
 _OOM_COUNTS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
+# "oom_kill 2" in either file, but not "oom_kill 0".
+_OOM_KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
 
 
 class ContainerGone(MachineError):
@@ -37,7 +49,7 @@ class Container:
         self._client = client
         self.id = container_id
         self.variables: dict[str, str] = {}
-        """Given to each command, and no part of the container."""
+        """Variables that each command gets. They are no part of the container, or of its image."""
 
     def put(self, archive: IO[bytes], folder: str | None = None) -> None:
         with self._client.api() as api:
@@ -54,29 +66,28 @@ class Container:
         files: IO[bytes] | None = None,
     ) -> int:
         with logged_call("exec", f"in {self.id[:12]}: {shlex.join(argv)}"):
-            return self._execute(argv, output, stop, data, env, files)
+            variables = {**self.variables, **(env or {})}
+            if files:
+                # The engine's own way to unpack starts a process, so a small archive rides along.
+                # It is in a variable, as the engine's events and ps show arguments to everyone.
+                text = _as_short_text(files)
+                if text:
+                    variables[_FILES] = text
+                    argv = ["bash", "-c", _UNPACK, "bash", *argv]
+                else:
+                    self.put(files)
+            execution = self._execute(argv, variables, data or output, output, stop)
+            status = self._exit_status(execution, stop)
+            if status == _KILLED and not self.survives() and not self.ran_out_of_memory():
+                raise ContainerGone("the container was stopped from outside")
+            return status
 
     def _execute(
-        self,
-        argv: Sequence[str],
-        output: Sink,
-        stop: Stop,
-        data: Sink | None,
-        env: Mapping[str, str] | None,
-        files: IO[bytes] | None,
-    ) -> int:
-        variables = {**self.variables, **(env or {})}
-        if files:
-            # The engine's own way to unpack starts a process, so a small archive rides along. It
-            # is in a variable, as the engine's events and ps show arguments to everyone.
-            text = _as_short_text(files)
-            if text:
-                variables[_FILES] = text
-                argv = ["bash", "-c", _UNPACK, "bash", *argv]
-            else:
-                self.put(files)
+        self, argv: Sequence[str], variables: dict[str, str], stdout: Sink, stderr: Sink, stop: Stop
+    ) -> str:
+        """Run a command until its output ends, and return the id by which to ask for its status."""
         with self._client.streaming(stop) as api:
-            execution = api.exec_create(self.id, list(argv), environment=variables)["Id"]
+            execution: str = api.exec_create(self.id, list(argv), environment=variables)["Id"]
             # The SDK's exec_start reads past its own buffer, and so can lose the first output.
             response = api.post(
                 f"{api.base_url}/v{api.api_version}/exec/{execution}/start",
@@ -86,13 +97,14 @@ class Container:
             )
             if not response.ok:
                 raise EngineRefused(response.text.strip(), response.status_code)
-            while len(header := response.raw.read(8)) == 8:
-                stream, length = struct.unpack(">BxxxL", header)
-                (data if data and stream == _STDOUT else output)(response.raw.read(length))
-        status = self._exit_status(execution, stop)
-        if status == 137 and not self.survives() and not self.ran_out_of_memory():
-            raise ContainerGone("the container was stopped from outside")
-        return status
+            while True:
+                header = response.raw.read(_FRAME_HEADER.size)
+                if len(header) != _FRAME_HEADER.size:
+                    break
+                stream, length = _FRAME_HEADER.unpack(header)
+                sink = stdout if stream == _STDOUT else stderr
+                sink(response.raw.read(length))
+        return execution
 
     def interact(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
         from pipelines.engines.docker.terminal import attach
@@ -107,30 +119,46 @@ class Container:
         if not state.get("Running"):
             return bool(state.get("OOMKilled"))
         counts = bytearray()
-        with contextlib.suppress(EngineRefused):
+        with ignoring(EngineRefused, doing="asking a container whether it ran out of memory"):
             self.run(["sh", "-c", _OOM_COUNTS], counts.extend, Stop())
-        return bool(re.search(rb"^oom_kill [1-9]", counts, re.MULTILINE))
+        return bool(_OOM_KILLS.search(counts))
 
     def state(self) -> dict[str, Any]:
         """Return the engine's account of the container, which is empty once it has been removed."""
         return dict(self._inspect().get("State", {}))
 
     def is_idle(self) -> bool:
-        found = self._inspect()
-        return bool(found and found["State"]["Running"] and not found.get("ExecIDs"))
+        """Say whether the container is running, with no command in it."""
+        details = self._inspect()
+        return bool(details and details["State"]["Running"] and not details.get("ExecIDs"))
+
+    def survives(self) -> bool:
+        time.sleep(0.5)  # the engine tells of a command's end before that of its container
+        return bool(self.state().get("Running"))
+
+    def remove(self) -> None:
+        """Remove the container, if it exists, with all that runs in it."""
+        for _ in range(100):
+            try:
+                with self._client.api() as api:
+                    api.remove_container(self.id, force=True, v=True)
+                return
+            except EngineRefused as refusal:
+                if refusal.code != HTTPStatus.CONFLICT:
+                    logger.debug("the container %s was not removed: %s", self.id, refusal.said)
+                    return
+            time.sleep(0.1)  # someone else is removing it; see that through
 
     def _inspect(self) -> dict[str, Any]:
+        """Return all that the engine knows of the container: nothing, if it does not exist."""
         try:
             with self._client.api() as api:
                 return dict(api.inspect_container(self.id))
         except EngineRefused:
             return {}
 
-    def survives(self) -> bool:
-        time.sleep(0.5)  # the engine tells of a command's end before that of its container
-        return bool(self.state().get("Running"))
-
     def _exit_status(self, execution: str, stop: Stop) -> int:
+        """Wait for the engine to note the status of a command whose output has ended."""
         for _ in range(500):
             try:
                 with self._client.api() as api:
@@ -141,6 +169,17 @@ class Container:
                 return int(state["ExitCode"])
             stop.sleep(0.02)
         raise self._client.lost("its output ended while the command was still running")
+
+
+def remove_lingering(client: Client, tree: str | None = None) -> None:
+    """Remove the idle containers that have outlived their runs: all, or those of one build tree."""
+    label = LINGERS_LABEL if tree is None else f"{LINGERS_LABEL}={tree}"
+    with client.api() as api:
+        listed = api.containers(filters={"label": label})
+    for entry in listed:
+        container = Container(client, entry["Id"])
+        if container.is_idle():
+            container.remove()
 
 
 def _as_short_text(archive: IO[bytes]) -> str | None:

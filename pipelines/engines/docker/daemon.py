@@ -21,7 +21,7 @@ _LONGEST_FOLDER = 55  # the daemon's deepest socket must fit the kernel's 104 by
 
 
 class PrivateDaemon:
-    """The toolkit's own dockerd, whether or not it is running."""
+    """Our own dockerd, whether or not it is running."""
 
     def __init__(self) -> None:
         self.folder = private_daemon_folder()
@@ -32,9 +32,11 @@ class PrivateDaemon:
 
     @property
     def has_data(self) -> bool:
+        """Whether the daemon has run before, and so may hold images and volumes."""
         return os.path.exists(self.folder / "data")
 
     def ensure_running(self, say: Callable[[str], None], stop: Stop) -> None:
+        """Start the daemon unless it runs already, and wait until it answers."""
         if self.answers():
             return
         program = self._find_program()
@@ -44,18 +46,10 @@ class PrivateDaemon:
             stop,
             held_by="another command to start the private Docker daemon",
         ):
-            process = None if self._pid() else self._start(program)
-            began = time.time()
-            wait = Wait(f"the private Docker daemon to start; its log is {self._log}")
-            while not self.answers():
-                # After a crash it tidies up for minutes, and logs each step.
-                silence = time.time() - max(began, self._log.stat().st_mtime)
-                if (process and process.poll() is not None) or silence > _PATIENCE_SECONDS:
-                    tail = self._log.read_text(errors="replace").splitlines()[-5:]
-                    cause = f"the private Docker daemon did not come up; see {self._log}"
-                    raise MachineError(cause, "\n".join(tail))
-                wait.goes_on()
-                stop.sleep(0.05)
+            process = None
+            if not self._live_pid(self._pid_file):
+                process = self._start(program)
+            self._wait_for_answer(process, stop)
         if process:
             say(
                 f"No Docker engine was found, so a private one now runs at {self.url}. "
@@ -64,7 +58,8 @@ class PrivateDaemon:
 
     def shut_down(self) -> bool:
         """Stop the daemon, and return False if it was not running."""
-        if (pid := self._pid()) is None:
+        pid = self._live_pid(self._pid_file)
+        if pid is None:
             return False
         os.kill(pid, signal.SIGTERM)
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -77,20 +72,42 @@ class PrivateDaemon:
         return True
 
     def answers(self) -> bool:
+        """Say whether the daemon answers a ping."""
         with contextlib.suppress(OSError, ValueError):
-            return ask_socket(self.socket, "/_ping")[0] == HTTPStatus.OK
+            status, _ = ask_socket(self.socket, "/_ping")
+            return status == HTTPStatus.OK
         return False
 
+    def _wait_for_answer(self, process: "subprocess.Popen[bytes] | None", stop: Stop) -> None:
+        """Wait for a starting daemon. `process` is None if another command started it."""
+        began = time.time()
+        wait = Wait(f"the private Docker daemon to start; its log is {self._log}")
+        while not self.answers():
+            # After a crash it tidies up for minutes, and logs each step.
+            silence = time.time() - max(began, self._log.stat().st_mtime)
+            has_exited = process is not None and process.poll() is not None
+            if has_exited or silence > _PATIENCE_SECONDS:
+                tail = self._log.read_text(errors="replace").splitlines()[-5:]
+                cause = f"the private Docker daemon did not come up; see {self._log}"
+                raise MachineError(cause, "\n".join(tail))
+            wait.goes_on()
+            stop.sleep(0.05)
+
     def _find_program(self) -> str:
+        """Return the path of dockerd, or raise the reason why we cannot start it."""
         search = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin"
         program = shutil.which("dockerd", path=search)
-        if program is None or os.geteuid() != 0:
-            how = "Start Docker" if program else "Install Docker"
-            root = " As root, the toolkit starts a private daemon by itself." if program else ""
+        without_docker = "To build with this machine's own compilers, pass --engine host."
+        if program is None:
             raise MachineError(
-                f"there is no Docker engine{'' if program else ', and no dockerd to start'}",
-                f"{how}, or point DOCKER_HOST at an engine.{root}\n"
-                "To build with this machine's own compilers, pass --engine host.",
+                "there is no Docker engine, and no dockerd to start",
+                f"Install Docker, or point DOCKER_HOST at an engine.\n{without_docker}",
+            )
+        if os.geteuid() != 0:
+            raise MachineError(
+                "there is no Docker engine",
+                "Start Docker, or point DOCKER_HOST at an engine. "
+                f"As root, the toolkit starts a private daemon by itself.\n{without_docker}",
             )
         if len(os.fsencode(self.folder)) > _LONGEST_FOLDER:
             fix = f"Set PIPELINES_DAEMON_DIR to a path of at most {_LONGEST_FOLDER} bytes."
@@ -101,7 +118,7 @@ class PrivateDaemon:
         # After a crash or a reboot these may name a process that is now someone else's.
         self.socket.unlink(missing_ok=True)
         for pid_file in (self._pid_file, self.folder / "run/containerd/containerd.pid"):
-            if self._pid(pid_file) is None:
+            if self._live_pid(pid_file) is None:
                 pid_file.unlink(missing_ok=True)
         settings = self.folder / "daemon.json"
         if not settings.exists():
@@ -113,7 +130,10 @@ class PrivateDaemon:
             "pidfile": self._pid_file,
             "host": self.url,
             "bridge": "none",
-            **dict.fromkeys(["iptables", "ip6tables", "ip-forward", "ip-masq"], "false"),
+            "iptables": "false",
+            "ip6tables": "false",
+            "ip-forward": "false",
+            "ip-masq": "false",
         }
         with self._log.open("wb") as log:
             return subprocess.Popen(
@@ -125,13 +145,15 @@ class PrivateDaemon:
                 start_new_session=True,
             )
 
-    def _pid(self, pid_file: Path | None = None) -> int | None:
+    def _live_pid(self, pid_file: Path) -> int | None:
+        """Return the process id in a file, if that process is still part of our daemon."""
         with contextlib.suppress(OSError, ValueError):
-            pid = int((pid_file or self._pid_file).read_text())
+            pid = int(pid_file.read_text())
             return pid if self._is_ours(pid) else None
         return None
 
     def _is_ours(self, pid: int) -> bool:
+        """Say whether a process exists, and has the daemon's folder on its command line."""
         with contextlib.suppress(OSError):
             return os.fsencode(self.folder / "run") in Path(f"/proc/{pid}/cmdline").read_bytes()
         return False

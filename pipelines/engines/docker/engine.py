@@ -16,6 +16,7 @@ from pipelines.engines.base import (
     Abilities,
     DiskUse,
     Engine,
+    EngineDescription,
     Folders,
     ImageStore,
     Workspace,
@@ -54,11 +55,13 @@ class DockerEngine(Engine):
 
     def toolchain(self, cell: Cell) -> Toolchain:
         wanted = cell.value("arch")
-        return cell.toolchain.cross(wanted) if wanted and wanted != self._arch else cell.toolchain
+        if wanted and wanted != self._arch:
+            return cell.toolchain.cross(wanted)
+        return cell.toolchain
 
     @cached_property
     def _arch(self) -> str:
-        """An engine behind a socket of this machine is taken to be like it, and is not asked."""
+        """The engine's architecture. One behind a local socket is taken to have this machine's."""
         if self._address.socket:
             return architecture_of(platform.machine())
         return self._connected().client.arch
@@ -73,7 +76,9 @@ class DockerEngine(Engine):
             return self.images().find(name) or ""
         try:
             status, body = ask_socket(path, f"/images/{urllib.parse.quote(name)}/json")
-            return str(json.loads(body)["Id"]) if status != HTTPStatus.NOT_FOUND else ""
+            if status == HTTPStatus.NOT_FOUND:
+                return ""
+            return str(json.loads(body)["Id"])
         except (OSError, ValueError, KeyError) as error:
             raise MachineError(f"the Docker engine at {path} does not answer: {error}") from None
 
@@ -100,20 +105,21 @@ class DockerEngine(Engine):
         return self._connected().images
 
     def remove_tree(self, tree: str) -> bool:
-        return self._connected().remove_tree(tree)
+        return self._connected().volumes.remove(tree)
 
-    def describe(self) -> tuple[str, Path | None]:
+    def describe(self) -> EngineDescription:
         client = self._connected().client
         data = client.info.get("DockerRootDir", "")
         text = f"version {client.info.get('ServerVersion')}, {client.arch}, at {client.name}"
-        return text, Path(data) if os.path.isdir(data) else None
+        data_folder = Path(data) if os.path.isdir(data) else None
+        return EngineDescription(text, data_folder)
 
     def holdings(self, *, may_start: bool) -> Iterable[DiskUse]:
         daemon = PrivateDaemon()
         is_stopped = self._address.is_private and not daemon.answers()
         if is_stopped and not (may_start and daemon.has_data):
             return ()
-        return self._connected().holdings()
+        return self._connected().disk_use()
 
     def close(self) -> None:
         if self._connection and not isinstance(self._connection, PipelinesError):

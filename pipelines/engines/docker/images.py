@@ -8,21 +8,26 @@ from typing import IO, Any
 
 from docker.utils import parse_repository_tag
 
-from pipelines.engines.base import LABEL, BuildRequest, EngineRefused
+from pipelines.engines.base import LABEL, EngineRefused, ImageBuildRequest
 from pipelines.engines.docker import buildkit
 from pipelines.engines.docker.client import Client, checked
 from pipelines.errors import MachineError, Stopped
+from pipelines.support.debug import ignoring
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 
+# "pipelines-base:bookworm-amd64", or a registry's "ghcr.io/me/ci:gcc-" and 20 hex digits.
 _OUR_NAME = re.compile(r"(^|/)pipelines-(image|base):|:[\w.-]+-[0-9a-f]{20}$")
+# The classic builder's " ---> Running in 3f2a9c1b7d4e", which names the container of a step.
+_STEP_CONTAINER = re.compile(r" ---> Running in (\w+)")
+# The parts of an image's configuration that count in its fingerprint.
 _SETTINGS = ("Env", "User", "WorkingDir", "Shell", "Volumes", "OnBuild")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class DockerImages:
-    """The images of a Docker engine."""
+    """The images of a Docker engine. ImageStore describes the methods that all engines have."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -33,16 +38,21 @@ class DockerImages:
         return self._inspect(name).get("Id")
 
     def fingerprint(self, name: str) -> str | None:
-        if not (image := self._inspect(name)):
+        details = self._inspect(name)
+        if not details:
             return None
-        settings = [(image.get("Config") or {}).get(key) or None for key in _SETTINGS]
-        return f"sha256:{digest(image['RootFS'].get('Layers'), settings)}"
+        config = details.get("Config") or {}
+        # One image store leaves out an empty setting that the other gives.
+        settings = [config.get(key) or None for key in _SETTINGS]
+        return f"sha256:{digest(details['RootFS'].get('Layers'), settings)}"
 
     def label(self, image: str, key: str) -> str | None:
-        labels: dict[str, str] = (self._inspect(image).get("Config") or {}).get("Labels") or {}
+        config = self._inspect(image).get("Config") or {}
+        labels: dict[str, str] = config.get("Labels") or {}
         return labels.get(key)
 
     def _inspect(self, name: str) -> dict[str, Any]:
+        """Return all that the engine knows of an image: nothing, if it has no such image."""
         try:
             with self._client.api() as api:
                 return dict(api.inspect_image(name))
@@ -52,15 +62,23 @@ class DockerImages:
     def lacks_buildkit(self) -> str | None:
         return buildkit.obstacle(self._client)
 
-    def build(self, request: BuildRequest, context: IO[bytes], output: Sink, stop: Stop) -> str:
+    def build(
+        self, request: ImageBuildRequest, context: IO[bytes], output: Sink, stop: Stop
+    ) -> str:
         if request.with_buildkit:
             buildkit.build(self._client, request, context, output, stop)
-            return self._require(request.tag)
+        else:
+            self._build_classic(request, context, output, stop)
+        return self._require(request.tag)
+
+    def _build_classic(
+        self, request: ImageBuildRequest, context: IO[bytes], output: Sink, stop: Stop
+    ) -> None:
+        """Build with the engine's classic builder, which runs each step in a container."""
+        arguments = dict(request.arguments)
+        if request.on_own_base:
+            arguments = _platform_arguments(self.arch) | arguments
         step_container = None
-        own_base = request.on_own_base
-        platform = {"PLATFORM": f"linux/{self.arch}", "OS": "linux", "ARCH": self.arch}
-        as_buildkit_sets = {e + k: v for e in ("TARGET", "BUILD") for k, v in platform.items()}
-        arguments = {**(as_buildkit_sets if own_base else {}), **request.arguments}
         try:
             with self._client.streaming(stop) as api, _no_logins_sent(api):
                 items = api.build(
@@ -77,13 +95,14 @@ class DockerImages:
                 )
                 for item in checked(items):
                     text = item.get("stream", "")
-                    if running := re.match(r" ---> Running in (\w+)", text):
+                    running = _STEP_CONTAINER.match(text)
+                    if running:
                         step_container = running[1]
                     output(text.encode(errors="replace"))
         except Stopped:
-            self._await_removal(step_container)
+            if step_container:
+                self._await_removal(step_container)
             raise
-        return self._require(request.tag)
 
     def import_root(self, archive: IO[bytes], tag: str, stop: Stop) -> str:
         changes = [f"LABEL {LABEL}=1", f"ENV PATH={_PATH}"]
@@ -98,7 +117,8 @@ class DockerImages:
             return str(api.inspect_distribution(name, login)["Descriptor"]["digest"])
 
     def digests(self, image: str) -> list[str]:
-        return [name.rpartition("@")[2] for name in self._inspect(image).get("RepoDigests") or ()]
+        names = self._inspect(image).get("RepoDigests") or ()  # as in "debian@sha256:…"
+        return [name.rpartition("@")[2] for name in names]
 
     def pull(self, name: str, stop: Stop, login: dict[str, str] | None = None) -> str:
         with self._client.streaming(stop) as api:
@@ -121,37 +141,55 @@ class DockerImages:
 
     def size_of_ours(self) -> int:
         """Add up the size of our images. A layer that several share counts once."""
-        layers: dict[object, int] = {}
+        sizes_by_layer: dict[object, int] = {}
         with self._client.api() as api:
             for image in self._ours():
-                history = api.history(image["Id"])
-                layers |= {(h["Created"], h["CreatedBy"], h["Size"]): h["Size"] for h in history}
-        return sum(layers.values())
+                for layer in api.history(image["Id"]):
+                    identity = (layer["Created"], layer["CreatedBy"], layer["Size"])
+                    sizes_by_layer[identity] = layer["Size"]
+        return sum(sizes_by_layer.values())
 
     def remove_ours(self) -> None:
         """Remove our images, children before parents. One that is in use stays."""
-        for image in sorted(self._ours(), key=lambda image: -image["Created"]):
-            for name in [t for t in _tags(image) if _OUR_NAME.search(t)] or [image["Id"]]:
-                with contextlib.suppress(EngineRefused), self._client.api() as api:
+        newest_first = sorted(self._ours(), key=lambda image: -image["Created"])
+        for image in newest_first:
+            for name in _our_tags(image) or [image["Id"]]:
+                with ignoring(EngineRefused, doing=f"removing {name}"), self._client.api() as api:
                     api.remove_image(name)
 
     def _ours(self) -> list[dict[str, Any]]:
         """List our images. One that a user built on ours has the label, so names count too."""
         with self._client.api() as api:
             labelled = api.images(filters={"label": LABEL})
-        return [i for i in labelled if not _tags(i) or any(map(_OUR_NAME.search, _tags(i)))]
+        return [image for image in labelled if _our_tags(image) or not _tags(image)]
 
     def _require(self, name: str) -> str:
-        if found := self.find(name):
-            return found
-        raise MachineError(f"Docker reported no error, but has no image {name}")
+        """Return the id of an image that the engine has just made or pulled."""
+        image = self.find(name)
+        if not image:
+            raise MachineError(f"Docker reported no error, but has no image {name}")
+        return image
 
-    def _await_removal(self, container: str | None) -> None:
+    def _await_removal(self, container: str) -> None:
         """Wait for the engine to remove a build's container, which it does once we hang up."""
         with contextlib.suppress(MachineError), self._client.api() as api:
-            for _ in range(50 if container else 0):
-                api.inspect_container(container)
+            for _ in range(50):
+                api.inspect_container(container)  # raises once the container is gone
                 time.sleep(0.1)
+
+
+def _platform_arguments(arch: str) -> dict[str, str]:
+    """Return the arguments that BuildKit sets by itself, and a project's Dockerfile may use."""
+    arguments = {}
+    for prefix in ("TARGET", "BUILD"):
+        arguments[f"{prefix}PLATFORM"] = f"linux/{arch}"
+        arguments[f"{prefix}OS"] = "linux"
+        arguments[f"{prefix}ARCH"] = arch
+    return arguments
+
+
+def _our_tags(image: dict[str, Any]) -> list[str]:
+    return [tag for tag in _tags(image) if _OUR_NAME.search(tag)]
 
 
 def _tags(image: dict[str, Any]) -> list[str]:

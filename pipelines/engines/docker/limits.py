@@ -6,8 +6,12 @@ from pathlib import Path
 
 from docker.types import Ulimit
 
+from pipelines.support.debug import ignoring
+
 _MODEST = {"nofile": 4096, "nproc": 4096}  # Podman may not be able to grant its own defaults
-_CHOICES = [{"memlock": -1}, {"memlock": -1} | _MODEST, {}, _MODEST]
+_UNLIMITED_MEMLOCK = {"memlock": -1}
+# Best first. A choice is known by its index here, also in the records of refusals.
+_CHOICES = [_UNLIMITED_MEMLOCK, _UNLIMITED_MEMLOCK | _MODEST, {}, _MODEST]
 _REMEMBERED_SECONDS = 24 * 3600
 
 
@@ -18,20 +22,24 @@ class Limits:
         self._folder = records / "refused-limits"
 
     def choices(self) -> list[int]:
-        """List those that are worth a try, best first. The last is never given up on."""
+        """List the choices that are worth a try, best first. The last is never given up on."""
         last = len(_CHOICES) - 1
-        return [*(number for number in range(last) if not self._was_refused(number)), last]
+        not_refused = [choice for choice in range(last) if not self._was_refused(choice)]
+        return [*not_refused, last]
 
     def ulimits(self, choice: int) -> list[Ulimit]:
+        """Return a choice's limits as the SDK takes them. Core dumps are always off."""
         values = {"core": 0} | _CHOICES[choice]
         return [Ulimit(name=name, soft=value, hard=value) for name, value in values.items()]
 
     def note_refusal(self, choice: int) -> None:
-        with contextlib.suppress(OSError):
+        """Remember for a day that the engine refused a choice."""
+        with ignoring(OSError, doing="noting that the engine refused some limits"):
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / str(choice)).touch()
 
     def _was_refused(self, choice: int) -> bool:
         with contextlib.suppress(OSError):
-            return time.time() - (self._folder / str(choice)).stat().st_mtime < _REMEMBERED_SECONDS
+            refused_at = (self._folder / str(choice)).stat().st_mtime
+            return time.time() - refused_at < _REMEMBERED_SECONDS
         return False

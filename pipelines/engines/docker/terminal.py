@@ -14,6 +14,8 @@ from typing import Any
 from docker.errors import APIError
 from docker.utils.socket import STDERR, frames_iter
 
+from pipelines.support.debug import ignoring
+
 
 def attach(api: Any, container: str, argv: Sequence[str], env: Mapping[str, str]) -> str:
     """Run a command on our terminal, and return the id by which to ask for its exit status."""
@@ -27,11 +29,12 @@ def attach(api: Any, container: str, argv: Sequence[str], env: Mapping[str, str]
 
     def resize(*_: object) -> None:
         columns, lines = os.get_terminal_size()
-        with contextlib.suppress(APIError):  # the command may be over already
+        with ignoring(APIError, doing="resizing the terminal"):  # the command may be over already
             api.exec_resize(execution, height=lines, width=columns)
 
-    with _raw_terminal() if on_terminal else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
         if on_terminal:
+            stack.enter_context(_raw_terminal())
             signal.signal(signal.SIGWINCH, resize)
             resize()
         threading.Thread(target=_send_input, args=[connection], daemon=True).start()
@@ -43,7 +46,8 @@ def attach(api: Any, container: str, argv: Sequence[str], env: Mapping[str, str]
 
 
 def _send_input(connection: Any) -> None:
-    with contextlib.suppress(OSError):
+    """Copy our standard input to the command's socket, and then signal its end."""
+    with ignoring(OSError, doing="sending input to the container"):
         while chunk := os.read(0, 4096):
             connection.sendall(chunk)
         connection.shutdown(socket.SHUT_WR)
@@ -51,6 +55,7 @@ def _send_input(connection: Any) -> None:
 
 @contextlib.contextmanager
 def _raw_terminal() -> Iterator[None]:
+    """Pass every key on unchanged meanwhile. Afterwards, also stop following the window's size."""
     before = termios.tcgetattr(0)
     tty.setraw(0)
     try:
