@@ -1,21 +1,38 @@
-# What $CC and $CXX are in a cell. It adds the cell's flags whatever the build system, compiles C
-# as C++ where the cell says so, keeps to the budget of cores, and calls ccache.
+# What $CC and $CXX are in a cell. The project's build system calls it, through the launchers that
+# wrappers.py writes. Build systems differ in which flags they pass on, so this is the one place
+# where the cell's flags are sure to reach the compiler. It also compiles C as C++ where the cell
+# says so, records each compile, keeps to the budget of cores, and calls ccache.
+#
+# It runs for every compile and every probe, so a function must not cost a process or a subshell:
+# functions leave their results in variables. The steps are at the end of the file.
+#
+# Among its inputs:
+#   cell           the path of the cell's .cell folder
+#   role           c as $CC, and c++ as $CXX
+#   c_as_cxx       set if C files are to be compiled as C++
+#   marks          set if each object is to say in which language it was compiled
+#   keeps_symbols  set if nothing may be stripped
+#   helpers        the folder of slot and preprocess, if they could be built
+#   locks, cores   for slot.c
+#   ccache         its variables, as NAME=value; with none, it is off
 declare cell role cc cxx c_as_cxx marks keeps_symbols helpers locks cores
 declare -a cflags cxxflags ldflags sanitize ccache
 
+# takes_value FLAG: succeeds if the argument after this flag is its value, as in `-o a.out`.
 takes_value() {
   case $1 in
     -o | -x | -I | -L | -D | -U | -l | -u | -z | -T | -M[FTQ] | -include | -imacros | -isystem \
-      | -iquote | -idirafter | -isysroot | -target | -X* | --param | -mllvm) ;;
+      | -iquote | -idirafter | -isysroot | -target | -X* | --param | -mllvm) return 0 ;;
     *) return 1 ;;
   esac
 }
 
+# is_for_c_only FLAG: succeeds if a C++ compiler would refuse the flag, or warn about it.
 is_for_c_only() {
   case $1 in
     -std=*++*) return 1 ;;
     -std=* | -fgnu89-inline | -fplan9-extensions) return 0 ;;
-    -W*) ;;
+    -W*) ;; # depends on the warning's name
     *) return 1 ;;
   esac
   local warning=${1#-W}
@@ -26,125 +43,283 @@ is_for_c_only() {
       | bad-function-cast | c++-compat | c9?-c*-compat | jump-misses-init | int-conversion \
       | incompatible-pointer-types | discarded-*qualifiers | override-init* | traditional* \
       | missing-parameter-type | pointer-to-int-cast | designated-init | unsuffixed-float* \
-      | absolute-value | enum-int-mismatch | duplicate-decl-specifier) ;;
+      | absolute-value | enum-int-mismatch | duplicate-decl-specifier) return 0 ;;
     *) return 1 ;;
   esac
 }
 
-# A warning that became an error would turn a probe's yes into a no.
+# enables_warnings FLAG: succeeds if the flag adds warnings, or makes them fatal.
+enables_warnings() {
+  case $1 in
+    -Wl,--fatal-warnings | -*pedantic*) return 0 ;;
+    -Wno-* | -W[alp],*) return 1 ;;
+    -W*) return 0 ;;
+    *) return 1 ;;
+  esac
+}
+
+# read_arguments ARGUMENT…: finds out what the call asks for, and sets these variables.
+read_arguments() {
+  action='link'  # or compile, or other: preprocessing, for example
+  has_input=''   # set if it names a source, an object or a library
+  source=''      # the last C or C++ file
+  mark_header='' # the header that marks an object with the language of its source
+  output=a.out
+  has_modules='' # set if it may declare or import a C++ module
+  mapper=''      # the file of gcc's -fmodule-mapper
+  uncacheable='' # set if it reads or writes a file that ccache would miss
+  named_files='' # the files that flags name, as in -fplugin=a.so, each after a colon
+  prefix_maps='' # flags such as -ffile-prefix-map=old=new, whose values ccache does not hash
+
+  local argument previous=''
+  for argument; do
+    case $previous:$argument in
+      -o:*) output=$argument ;;
+      *:-o?*) output=${argument#-o} ;;
+      # ccache sees no library of code for a GPU, and no report that is written beside the object.
+      -x:cuda | *:-xcuda | *:-fopenmp-targets=* | *:--offload-arch=*) uncacheable=1 ;;
+      *:-fopt-info*=* | *:-aux-info* | *:-f*optimization-record*) uncacheable=1 ;;
+      *:-f*-prefix-map=*) prefix_maps+=$argument ;;
+      *:-fmodule-mapper=*) mapper=${argument#*=} ;;
+      -x:c++-module | *:-fmodule* | *:-fprebuilt-module* | *:*.cppm) has_modules=1 ;;
+      *:@*) # a file of more arguments
+        if [[ -s ${argument#@} && $(<"${argument#@}") == *-fmodule* ]]; then
+          has_modules=1
+        fi
+        ;;
+    esac
+    if ! takes_value "$previous"; then
+      case $argument in
+        -c)
+          if [[ $action != other ]]; then
+            action=compile
+          fi
+          ;;
+        -E | -S | -M | -MM | -r | -fsyntax-only) action=other ;;
+        -[DIM]* | -Wp,*) ;; # these are the preprocessor's, and no value of theirs is a named file
+        -*[=,]*)
+          if [[ -f ${argument##*[=,]} ]]; then
+            named_files+=:${argument##*[=,]}
+          fi
+          ;;
+        -?*) ;;
+        *.c) has_input=1 source=$argument mark_header=c-source.h ;;
+        *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cppm)
+          has_input=1 source=$argument mark_header=${mark_header:-cxx-source.h}
+          ;;
+        *) has_input=1 ;;
+      esac
+    fi
+    previous=$argument
+  done
+
+  # CMake gives gcc a mapper for every C++20 file. One that lists no module is of an ordinary file.
+  if [[ -f $mapper && $(<"$mapper") == "\$root ." ]]; then
+    has_modules=''
+  fi
+}
+
+# Sets $is_probe if the call is a build system's test of the compiler, and not a part of the project.
+detect_probe() {
+  is_probe=''
+  if [[ -e $cell/state/configuring ]]; then
+    is_probe=1
+  fi
+  case $PWD/$source in
+    */conftest.c* | */CMakeScratch/* | */CMakeTmp/* | */CompilerId* | */meson-private/*) is_probe=1 ;;
+  esac
+}
+
+# Takes bypass.sh off the path on which the compiler finds its assembler and its linker.
+leave_out_bypass() {
+  COMPILER_PATH=${COMPILER_PATH#"$cell/bin/bypass"}
+  COMPILER_PATH=${COMPILER_PATH#:}
+  if [[ ! $COMPILER_PATH ]]; then
+    unset COMPILER_PATH
+  fi
+}
+
+# add_flags FLAG…: appends to $arguments those of the cell's flags that suit this call.
 add_flags() {
+  local flag
   for flag; do
-    [[ $role == c ]] || ! is_for_c_only "$flag" || continue
-    case ${probe:+probe}:$flag in
-      probe:-Wl,--fatal-warnings | probe:-*pedantic*) ;;
-      probe:-Wno-* | probe:-W[alp],* | :*) arguments+=("$flag") ;;
-      probe:-W*) ;;
-      *) arguments+=("$flag") ;;
+    if [[ $role != c ]] && is_for_c_only "$flag"; then
+      continue
+    fi
+    # A warning that became an error would turn a probe's yes into a no.
+    if [[ $is_probe ]] && enables_warnings "$flag"; then
+      continue
+    fi
+    arguments+=("$flag")
+  done
+}
+
+# treat_c_as_cxx ARGUMENT…: sets $arguments to these, as a C++ compiler needs them for C files.
+treat_c_as_cxx() {
+  local argument previous='' forces_cxx=''
+  arguments=()
+  for argument; do
+    if ! takes_value "$previous"; then
+      case $argument in
+        -?*)
+          if is_for_c_only "$argument"; then
+            continue
+          fi
+          ;;
+        *.c)
+          arguments+=(-x c++)
+          forces_cxx=1
+          ;;
+        *) # -x holds for every later file, so it must end before an object
+          if [[ $forces_cxx ]]; then
+            arguments+=(-x none)
+            forces_cxx=''
+          fi
+          ;;
+      esac
+    fi
+    arguments+=("$argument")
+    previous=$argument
+  done
+}
+
+# Replaces each flag in $arguments that would strip the output.
+keep_symbols() {
+  local index
+  for index in "${!arguments[@]}"; do
+    case ${arguments[index]} in
+      -s | -Wl,-[sS] | -Wl,--strip-*) arguments[index]=-g2 ;;
     esac
   done
 }
 
-action=link has_input='' source='' mark='' previous='' output=a.out named_files=''
-has_modules='' uncached='' mapper='' maps=''
-for argument; do
-  case $previous:$argument in
-    -o:*) output=$argument ;;
-    *:-o?*) output=${argument#-o} ;;
-    -x:cuda | *:-xcuda | *:-fopenmp-targets=* | *:--offload-arch=*) uncached=1 ;;
-    *:-fopt-info*=* | *:-aux-info* | *:-f*optimization-record*) uncached=1 ;;
-    *:-f*-prefix-map=*) maps+=$argument ;; # ccache leaves their values out
-    *:-fmodule-mapper=*) mapper=${argument#*=} ;;
-    -x:c++-module | *:-fmodule* | *:-fprebuilt-module* | *:*.cppm) has_modules=1 ;;
-    *:@*) [[ ! -s ${argument#@} || $(<"${argument#@}") != *-fmodule* ]] || has_modules=1 ;;
-  esac
-  takes_value "$previous" || case $argument in
-    -c) [[ $action == other ]] || action=compile ;;
-    -E | -S | -M | -MM | -r | -fsyntax-only) action=other ;;
-    -[DIM]* | -Wp,*) ;;
-    -*[=,]*) [[ ! -f ${argument##*[=,]} ]] || named_files+=:${argument##*[=,]} ;;
-    -?*) ;;
-    *.c) has_input=1 source=$argument mark=c-source.h ;;
-    *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cppm) has_input=1 source=$argument mark=${mark:-cxx-source.h} ;;
-    *) has_input=1 ;;
-  esac
-  previous=$argument
-done
-# CMake gives gcc a mapper for every C++20 file. One that lists no module is of an ordinary file.
-[[ ! -f $mapper || $(<"$mapper") != "\$root ." ]] || has_modules=''
+# Notes the call for read_calls in protocol.py. Each process has its own file, so none are mixed.
+record_call() {
+  printf '%s\0' "${#arguments[@]}" "$has_modules" "$PWD" "$compiler" "${arguments[@]}" \
+    >>"$cell/out/calls.d/$$"
+}
 
-# A build system's probes ask about the C compiler, and must get its answers.
-probe=''
-[[ ! -e $cell/state/configuring ]] || probe=1
-case $PWD/$source in
-  */conftest.c* | */CMakeScratch/* | */CMakeTmp/* | */CompilerId* | */meson-private/*) probe=1 ;;
-esac
+# Succeeds if ccache is on, and would see all that the call reads and writes. It sees no module.
+can_use_ccache() {
+  [[ $action == compile && ${slot[*]} && ${ccache[*]} ]] &&
+    [[ ! $has_modules && ! $uncacheable ]] &&
+    command -v ccache >/dev/null
+}
 
-COMPILER_PATH=${COMPILER_PATH#"$cell/bin/bypass"}
-COMPILER_PATH=${COMPILER_PATH#:}
-[[ $COMPILER_PATH ]] || unset COMPILER_PATH
-compiler=$cc arguments=("$@")
-[[ $role == c ]] || compiler=$cxx
-[[ $has_input && ! ${PIPELINES_IN_NVCC:-} ]] || exec "$compiler" "$@"
-[[ $role == c && ! $probe ]] || c_as_cxx=''
-
-add_flags "${cflags[@]}"
-[[ $role == c && ! $c_as_cxx ]] || add_flags "${cxxflags[@]}"
-[[ $action != link ]] || add_flags "${ldflags[@]}"
-
-if [[ $c_as_cxx ]]; then
-  compiler=$cxx previous='' forced=''
-  set -- "${arguments[@]}"
+# hide_module_flags ARGUMENT…: sets $arguments to these, but for the flags that CMake gives every
+# C++20 file, at which ccache would give up. It passes on unread what follows --ccache-skip.
+hide_module_flags() {
+  local argument
   arguments=()
   for argument; do
-    takes_value "$previous" || case $argument in
-      -?*) is_for_c_only "$argument" && continue ;;
-      *.c) arguments+=(-x c++) forced=1 ;;
-      *) [[ $forced ]] && arguments+=(-x none) forced='' ;;
+    case $argument in
+      -fmodule*) arguments+=(--ccache-skip "$argument") ;;
+      -fdeps-format=*) ;;
+      *) arguments+=("$argument") ;;
     esac
-    arguments+=("$argument") previous=$argument
   done
+}
+
+# Becomes ccache, with our settings and none of the project's.
+exec_ccache() {
+  unset "${!CCACHE_@}"
+  export "${ccache[@]}"
+  export CCACHE_EXTRAFILES=${named_files#:}
+  CCACHE_COMPILERCHECK+=$prefix_maps
+  # Only the preprocessor and the compiler take a slot, so a direct hit waits for none.
+  export CCACHE_PREFIX=${slot[0]}
+  export CCACHE_PREFIX_CPP="$helpers/preprocess ${slot[0]}"
+  if [[ $is_probe ]]; then
+    export CCACHE_BASEDIR=$PWD # CMake gives each probe a folder of a new name
+  else
+    export CCACHE_STATSLOG=$cell/out/ccache
+  fi
+  if [[ $mapper ]]; then
+    hide_module_flags "${arguments[@]}"
+  fi
+  # preprocess.c takes a lock on descriptor 99, which lasts until ccache ends.
+  exec ccache "$compiler" "${arguments[@]}" 99<>"$locks"
+}
+
+# Links a program, with the sanitizers' default options if it can. A failure ends the script.
+link_program() {
+  local messages defaults=$cell/sanitizer-defaults.o
+  if [[ ${sanitize[*]} ]] && messages=$("$compiler" "${arguments[@]}" -x none "$defaults" 2>&1); then
+    if [[ $messages ]]; then
+      echo "$messages" >&2
+    fi
+  else # there is no sanitizer, or the program may have such defaults of its own
+    "${slot[@]}" "$compiler" "${arguments[@]}" || exit
+  fi
+}
+
+read_arguments "$@"
+detect_probe
+leave_out_bypass
+
+if [[ $role == c ]]; then
+  compiler=$cc
+else
+  compiler=$cxx
+fi
+# A question such as --version needs no flags, and under nvcc.sh they have been added already.
+if [[ ! $has_input || ${PIPELINES_IN_NVCC:-} ]]; then
+  exec "$compiler" "$@"
+fi
+# A build system's probes ask about the C compiler, and must get its answers.
+if [[ $role != c || $is_probe ]]; then
+  c_as_cxx=''
 fi
 
-for index in ${keeps_symbols:+"${!arguments[@]}"}; do
-  case ${arguments[index]} in -s | -Wl,-[sS] | -Wl,--strip-*) arguments[index]=-g2 ;; esac
-done
-if [[ ! $probe && $source && $action != other ]]; then
-  printf '%s\0' "${#arguments[@]}" "$has_modules" "$PWD" "$compiler" "${arguments[@]}" >>"$cell/out/calls.d/$$"
+# Put the compiler's arguments together.
+arguments=("$@")
+add_flags "${cflags[@]}"
+if [[ $role != c || $c_as_cxx ]]; then
+  add_flags "${cxxflags[@]}"
+fi
+if [[ $action == link ]]; then
+  add_flags "${ldflags[@]}"
+fi
+if [[ $c_as_cxx ]]; then
+  compiler=$cxx
+  set -- "${arguments[@]}"
+  treat_c_as_cxx "$@"
+fi
+if [[ $keeps_symbols ]]; then
+  keep_symbols
+fi
+if [[ ! $is_probe && $source && $action != other ]]; then
+  record_call
   # Nothing may stand before a module's declaration.
-  [[ ! $marks || $has_modules ]] || arguments+=(-include "$cell/bin/$mark")
+  if [[ $marks && ! $has_modules ]]; then
+    arguments+=(-include "$cell/bin/$mark_header")
+  fi
 fi
 # A probe must not find the functions that a sanitizer's runtime brings along.
-[[ $probe ]] || arguments+=("${sanitize[@]}")
+if [[ ! $is_probe ]]; then
+  arguments+=("${sanitize[@]}")
+fi
 
+# Run the compiler. With a source, it first waits for a free core.
 slot=()
-[[ ! $source || ! -x $helpers/slot ]] || slot=("$helpers/slot")
+if [[ $source && -x $helpers/slot ]]; then
+  slot=("$helpers/slot")
+fi
 export PIPELINES_LOCKS=$locks PIPELINES_CORES=$cores
 
-# ccache sees no imported module, no library of code for a GPU, and no report beside the object.
-if [[ $action == compile && ${slot[*]} && ${ccache[*]} && ! $has_modules$uncached ]] &&
-  command -v ccache >/dev/null; then
-  unset "${!CCACHE_@}"
-  export "${ccache[@]}" CCACHE_EXTRAFILES=${named_files#:}
-  CCACHE_COMPILERCHECK+=$maps
-  export CCACHE_PREFIX=${slot[0]} CCACHE_PREFIX_CPP="$helpers/preprocess ${slot[0]}"
-  # CMake gives each probe a folder of a new name.
-  if [[ $probe ]]; then export CCACHE_BASEDIR=$PWD; else export CCACHE_STATSLOG=$cell/out/ccache; fi
-  set --
-  for argument in ${mapper:+"${arguments[@]}"}; do # ccache would give up at these flags
-    [[ $argument != -fmodule* ]] || set -- "$@" --ccache-skip
-    [[ $argument == -fdeps-format=* ]] || set -- "$@" "$argument"
-  done
-  [[ ! $mapper ]] || arguments=("$@")
-  exec ccache "$compiler" "${arguments[@]}" 99<>"$locks"
+if can_use_ccache; then
+  exec_ccache
+elif [[ $action != link || $is_probe ]]; then
+  exec "${slot[@]}" "$compiler" "${arguments[@]}"
+elif [[ " $* " == *" -shared "* ]]; then
+  if [[ ${sanitize[0]:-} ]]; then
+    arguments+=('-Wl,-z,undefs') # clang leaves a sanitizer's runtime to the program
+  fi
+  exec "${slot[@]}" "$compiler" "${arguments[@]}"
+else
+  link_program
+  # job.sh makes this file when it wants to know whether a new test program is ever run.
+  if [[ -e $cell/out/linked ]]; then
+    exec "$cell/bin/watch-program" "$output"
+  fi
 fi
-
-[[ $action == link && ! $probe ]] || exec "${slot[@]}" "$compiler" "${arguments[@]}"
-if [[ " $* " == *" -shared "* ]]; then
-  # clang leaves a sanitizer's runtime to the program.
-  exec "${slot[@]}" "$compiler" "${arguments[@]}" ${sanitize[0]:+'-Wl,-z,undefs'}
-elif [[ ${sanitize[*]} ]] && said=$("$compiler" "${arguments[@]}" -x none "$cell/sanitizer-defaults.o" 2>&1); then
-  [[ ! $said ]] || echo "$said" >&2
-else # a program may have a sanitizer's defaults of its own
-  "${slot[@]}" "$compiler" "${arguments[@]}" || exit
-fi
-[[ ! -e $cell/out/linked ]] || exec "$cell/bin/watch-program" "$output"
