@@ -1,23 +1,43 @@
-# Brings a cell's build tree up to date, in the mode that reuse/trees.py has chosen:
+# Builds and installs the project in a cell, and reports what each phase read and wrote, from which
+# pipelines decides what a later run can reuse. jobs/build.py sends it. It brings the build tree up
+# to date in the mode that reuse/trees.py has chosen:
 #   fresh        everything, from the whole snapshot
 #   incremental  compile and install, on the tree as configure left it
 #   quick        compile and install, on the tree as the last build left it
-# The token names the toolkit's record of the tree. It is absent while the tree is being changed.
+#
+# It keeps these files in $state for the next build:
+#   token       names our record of the tree, and is absent while the tree is being changed
+#   configured  the paths that bootstrap and configure changed
+#   built       the paths that compile and install changed
+#   checkpoint  a tar of what bootstrap and configure made
+#
+# Among its inputs:
+#   token, last_token  the tree's token after this build, and before it
+#   keeps_checkpoint   set if a later build may be incremental
+#   unrecognised       a command that prints the options which configure did not know
+#   checks_options     set if such an option fails the build
+#   roots              the folders that hold a copy of the sources: src, and perhaps build
+#   logs               files of the build folder to send back
 declare mode token last_token keeps_checkpoint bootstrap configure unrecognised checks_options compile install
 declare -a roots options make_options logs
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 
-# Unlike a file's mtime, its ctime cannot be set back.
+# Prints each file's inode, ctime and path. Unlike a file's mtime, its ctime cannot be set back.
 fingerprints() {
-  [[ ! $keeps_checkpoint ]] || in_tree ! -type d -printf '%i:%C@ %P\0' | sort -z
+  if [[ $keeps_checkpoint ]]; then
+    in_tree ! -type d -printf '%i:%C@ %P\0' | sort -z
+  fi
 }
 
+# Prints the paths that were made, changed or removed since the phase started. Those are the ones
+# with a fingerprint that is in only one of the two lists.
 changed_files() {
   fingerprints | sort -z -m - "$state/before" | uniq -z -u | cut -z -d ' ' -f 2- | sort -z -u
 }
 
-# A phase is a part of the build of which the report tells what it opened, changed and fetched.
+# start_phase NAME: starts a part of the build of which the report tells what it opened, changed and
+# fetched. The kernel's count of TCP connections shows whether it may have fetched anything.
 start_phase() {
   phase=$1
   mkdir "$out/$phase"
@@ -25,117 +45,209 @@ start_phase() {
   fingerprints >"$state/before"
   stamp "$state/$phase"
   grep ^Tcp: /proc/net/snmp >"$out/$phase/connections" || true
-  [[ $mode == quick ]] || start_watching
+  if [[ $mode != quick ]]; then
+    start_watching
+  fi
 }
 
-# end_phase LIST: adds the files that it changed to a list.
+# end_phase LIST: ends the phase, and adds the files that it changed to a list.
 end_phase() {
-  if [[ $observer ]]; then part "$phase/opened" stop_watching; else : >"$out/$phase/opened"; fi
+  local list=$1
+  if [[ $observer ]]; then
+    report_part "$phase/opened" stop_watching
+  else
+    : >"$out/$phase/opened"
+  fi
   grep ^Tcp: /proc/net/snmp >>"$out/$phase/connections" || true
-  changed_files >>"$1" || rm "$1"
+  if ! changed_files >>"$list"; then
+    rm "$list" # half a list must not pass for a whole one
+  fi
   phase=''
 }
 
-run() {
+# announce_and_run NAME FOLDER COMMAND [ARGUMENT…]: runs a step under a heading in the log.
+announce_and_run() {
   echo "==> $1"
-  step "$@"
+  run_step "$@"
 }
 
+# Removes the whole tree, and what we have noted about it.
 remove_all() {
   in_tree -path './*' -prune -exec rm -rf {} + && rm -rf "${state:?}"/*
 }
 
+# Makes the tree anew from the sources that were sent, and takes it to the end of configure.
 start_fresh() {
-  remove_all 2>/dev/null || { in_tree -type d -exec chmod u+rwx {} \; && remove_all; }
+  if ! remove_all 2>/dev/null; then
+    # A build may have left folders that cannot be written.
+    in_tree -type d -exec chmod u+rwx {} \; && remove_all
+  fi
   mkdir build install
   touch "$state"/{received,configured,built,configure.log}
-  take_changes src
+  update_sources src
   if [[ $bootstrap ]]; then
-    start_phase bootstrap
-    run bootstrap src "$bootstrap"
-    end_phase "$state/configured"
-    sed -z -i "p; s|^src/|${roots[-1]}/|" "$state/configured"
+    run_bootstrap
   fi
-  [[ ${roots[-1]} == src ]] || cp -a src/. build
+  if [[ ${roots[-1]} != src ]]; then
+    cp -a src/. build # the project builds among its sources
+  fi
   if [[ $configure ]]; then
-    start_phase configure
-    : >"$state/configuring"
-    run configure build "$configure" "${options[@]}" 2>&1 | tee "$state/configure.log" 7>&-
-    rm "$state/configuring"
-    end_phase "$state/configured"
+    run_configure
   fi
-  : >"$out/outside"
-  [[ ! $in_image || ! $bootstrap$configure ]] || find / -xdev -name __pycache__ -prune \
-    -o ! -type d -cnewer "$state/received" -print0 -quit >"$out/outside" || true
-  [[ ! $keeps_checkpoint ]] || all_made | tar -cf "$state/checkpoint" --format=posix --no-recursion --null -T -
+  find_written_outside >"$out/outside"
+  if [[ $keeps_checkpoint ]]; then
+    all_made | tar -cf "$state/checkpoint" --format=posix --no-recursion --null -T -
+  fi
 }
 
-# among_changed COLUMNS TEST…: compares the files that are there with those that a phase changed.
-among_changed() {
-  in_tree "${@:2}" -printf '%P\0' | sort -z | comm -z "$1" - <(sort -z -u "$state"/{configured,built})
+run_bootstrap() {
+  start_phase bootstrap
+  announce_and_run bootstrap src "$bootstrap"
+  end_phase "$state/configured"
+  # What it made in src is about to be in the other copy of the sources too, so list both.
+  sed -z -i "p; s|^src/|${roots[-1]}/|" "$state/configured"
 }
 
+run_configure() {
+  start_phase configure
+  : >"$state/configuring" # while this exists, compiler.sh and nvcc.sh take each call for a probe
+  announce_and_run configure build "$configure" "${options[@]}" 2>&1 |
+    tee "$state/configure.log" 7>&-
+  rm "$state/configuring"
+  end_phase "$state/configured"
+}
+
+# Prints one file that bootstrap or configure wrote elsewhere in the container, if there is any.
+# The container of a later build would lack it.
+find_written_outside() {
+  if [[ $in_image && ($bootstrap || $configure) ]]; then
+    find / -xdev -name __pycache__ -prune -o ! -type d -cnewer "$state/received" -print0 -quit || true
+  fi
+}
+
+# Prints the paths that any phase has changed, in order.
+all_changed() {
+  sort -z -u "$state"/{configured,built}
+}
+
+# changed_and_present TEST…: prints the changed paths that are in the tree, and pass find's test.
+changed_and_present() {
+  in_tree "$@" -printf '%P\0' | sort -z | comm -z -12 - <(all_changed)
+}
+
+# Prints the changed paths at which there is no file any more.
+changed_and_gone() {
+  in_tree ! -type d -printf '%P\0' | sort -z | comm -z -13 - <(all_changed)
+}
+
+# Prints every folder of the tree, and every file that a phase has made or changed.
 all_made() {
-  in_tree -type d -path './*' -printf '%P\0' && among_changed -12 ! -type d
+  in_tree -type d -path './*' -printf '%P\0' && changed_and_present ! -type d
 }
 
-# Nothing that the last build made is kept: only the compile cache says what need not be compiled.
+# Puts the tree back as configure left it, but with the new sources. Nothing that the last build
+# made is kept: only the compile cache says what need not be compiled.
 restore_checkpoint() {
   xargs -0 -r rm -rf -- <"$state/built"
   : >"$state/built"
+  # Remove the folders that are now empty, the deepest first.
   in_tree -type d -print0 | sort -z -r | xargs -0 rmdir 2>/dev/null || true
   mkdir -p "${roots[@]}"
-  take_changes "${roots[@]}"
+  update_sources "${roots[@]}"
   xargs -0 -r rm -rf -- <"$state/configured"
   tar -xpf "$state/checkpoint"
 }
 
+# Reports how the tree differs from its sources, for TreeChanges in protocol.py. It stops at the
+# first failure, so that a part is missing.
 describe_tree() {
   all_made | xargs -0 stat --printf '%f %N\0%n\0' -- >"$out/tree" &&
-    among_changed -12 -type f | xargs -0 -r sha256sum -z -- >"$out/hashes" &&
-    among_changed -13 ! -type d >"$out/removed" && cp "$state/built" "$out/built"
+    changed_and_present -type f | xargs -0 -r sha256sum -z -- >"$out/hashes" &&
+    changed_and_gone >"$out/removed" &&
+    cp "$state/built" "$out/built"
 }
 
-keep_generated_headers() (
-  mkdir "$out/generated" && cd build || exit
-  find . -type f -regex '.*\.\(h\|hh\|hpp\|inc\)' -print0 | while IFS= read -rd '' header; do
-    [[ ${roots[-1]} == build && -e ../src/$header ]] || printf '%s\0' "$header"
-  done | xargs -0 -r cp --parents -t "$out/generated" --
-)
-
-finish() {
-  local status=$? log
-  set +e
-  [[ ! $phase ]] || end_phase "$state/built"
-  [[ ! $keeps_checkpoint || ! -d $out/compile ]] || describe_tree
-  part fetches in_tree \( -name '*-urlinfo.txt' -o -name '*-gitclone.cmake' -o -name '*.wrap' \) \
+# Prints the files in which CMake and Meson say what they download, with a NUL after each.
+describe_fetches() {
+  in_tree \( -name '*-urlinfo.txt' -o -name '*-gitclone.cmake' -o -name '*.wrap' \) \
     -type f -exec cat {} \; -printf '\0'
+}
+
+# Copies the build system's logs into the report.
+keep_logs() {
+  local log
   mkdir "$out/logs"
   for log in "${logs[@]}"; do
-    [[ ! -f build/$log ]] || cp "build/$log" "$out/logs"
+    if [[ -f build/$log ]]; then
+      cp "build/$log" "$out/logs"
+    fi
   done
-  keep_generated_headers
-  part kilobytes du -sk .
-  part free-blocks stat -f -c '%a %S' .
-  rm -f "$state/configuring"
-  echo "$token" >"$state/token"
-  [[ ! -d $out/compile ]] || part binaries describe_binaries "$state/compile"
-  ((status)) || send_report 0 build install
-  send_report "$status" build
 }
 
-[[ $mode == fresh || $(cat "$state/token" 2>&1) == "$last_token" ]] || tree_is_gone
+# Copies the headers that the build generated into the report, where an editor can find them.
+keep_generated_headers() (
+  mkdir "$out/generated" || exit
+  cd build || exit
+  find . -type f -regex '.*\.\(h\|hh\|hpp\|inc\)' -print0 |
+    while IFS= read -rd '' header; do
+      if [[ ${roots[-1]} == build && -e ../src/$header ]]; then
+        continue # it is only the copy of a source
+      fi
+      printf '%s\0' "$header"
+    done |
+    xargs -0 -r cp --parents -t "$out/generated" --
+)
+
+# Sends the report when the script ends, whether the build passed or failed.
+finish() {
+  local status=$?
+  set +e
+  if [[ $phase ]]; then
+    end_phase "$state/built"
+  fi
+  if [[ $keeps_checkpoint && -d $out/compile ]]; then
+    describe_tree
+  fi
+  report_part fetches describe_fetches
+  keep_logs
+  keep_generated_headers
+  report_part kilobytes du -sk .
+  report_part free-blocks stat -f -c '%a %S' .
+  rm -f "$state/configuring"
+  echo "$token" >"$state/token"
+  if [[ -d $out/compile ]]; then
+    report_part binaries describe_binaries "$state/compile"
+  fi
+  if ((status == 0)); then
+    send_report 0 build install
+  else
+    send_report "$status" build
+  fi
+}
+
+if [[ $mode != fresh && $(cat "$state/token" 2>&1) != "$last_token" ]]; then
+  exit_as_tree_is_gone
+fi
 rm -f "$state/token"
-begin
-phase=''
+prepare_cell
+phase='' # the one that has started and not ended
 trap finish EXIT
+
 case $mode in
   fresh) start_fresh ;;
   incremental) restore_checkpoint ;;
-  quick) touch "$state/received" && take_changes "${roots[@]}" && rm -rf install && mkdir install ;;
+  quick)
+    touch "$state/received" &&
+      update_sources "${roots[@]}" &&
+      rm -rf install &&
+      mkdir install
+    ;;
 esac
-start_phase compile
-step configure . "$unrecognised" "${options[@]}" >"$out/unrecognised"
-[[ ! -s $out/unrecognised || ! $checks_options ]] || exit 1
-run compile build "$compile" "${make_options[@]}"
-run install build "$install" "${make_options[@]}"
+
+start_phase compile # finish ends it
+run_step configure . "$unrecognised" "${options[@]}" >"$out/unrecognised"
+if [[ -s $out/unrecognised && $checks_options ]]; then
+  exit 1
+fi
+announce_and_run compile build "$compile" "${make_options[@]}"
+announce_and_run install build "$install" "${make_options[@]}"

@@ -1,47 +1,47 @@
-# Runs a job's command. It works on a copy of the build's tree, if it has a build, and so can alter
-# nothing that another run sees. With --quick it works in that tree itself.
+# Runs a job's command, such as `make check`, and reports its tests and the files that it opened.
+# jobs/command.py sends it. It works on a copy of the build's tree, if the job has a build, and so
+# can alter nothing that another run sees. With --quick it works in that tree itself.
+#
+# Among its inputs:
+#   is_first          set for the workspace's first command, before which the tree is laid out
+#   kept              the path of the build's tree, or empty for a job with no build
+#   token             the token that this tree must have; if it is empty, any will do
+#   coverage_file     a report that the command is to write, or empty
+#   forgets_coverage  set if the counts of earlier programs are to be removed
+#   watches           set if the report is to list the files that were opened
+#   watches_tests     set if the programs that the command links are to be watched too
+#   roots             the folders that hold a copy of the sources
 declare is_first kept token folder command coverage_file forgets_coverage watches watches_tests
 declare -a roots make_options
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 
-counts='(tests|suites|cases) ran|test cases: ' # what a test program says of its own tests
+# A line in which a test program counts its own tests, as in: 3 tests from 2 test suites ran.
+count_of_tests='(tests|suites|cases) ran|test cases: '
+# A line with which CTest or Meson starts a test's log, as in: 1/4 Test: smoke
+name_of_test='^([0-9/]+ Test|test): '
 
-# The token is absent while a build changes the tree, so a copy that overlaps one is caught.
+# Ends the script unless the build's tree is the expected one. The token is absent while a build
+# changes the tree, so a copy that overlaps one is caught.
 require_tree() {
-  [[ -d $kept/build && $(cat "$kept/.cell/state/token" 2>&1) == "${token:=$(cat "$kept/.cell/state/token")}" ]] ||
-    tree_is_gone
+  local token_file=$kept/.cell/state/token found
+  if [[ ! -d $kept/build ]]; then
+    exit_as_tree_is_gone
+  fi
+  found=$(cat "$token_file" 2>&1) || true # an error message equals no token
+  if [[ ! $token ]]; then
+    token=$(cat "$token_file") || true # any will do, but it must stay the same
+  fi
+  if [[ $found != "$token" ]]; then
+    exit_as_tree_is_gone
+  fi
 }
 
+# Copies the build's tree here, with the stamps of when it got its sources and was compiled.
 copy_tree() {
   find "$kept" -mindepth 1 -maxdepth 1 ! -name .cell -exec cp -a --reflink=auto -t . {} +
   find "$kept/.cell/state" \( -name received -o -name compile \) -exec cp -p -t "$state" {} +
   require_tree
-}
-
-# For each of Automake's tests: its file, its results, its times, and the end of its output.
-describe_tests() {
-  local file log show
-  find "$folder" -type f -newer "$state/started" -name '*.trs' -print0 | sort -z |
-    while IFS= read -rd '' file; do
-      log=${file%.trs}.log
-      printf '%s\0' "${file#"$folder"/}" "$(<"$file")" "$(stat -c '%.3W %.3Y' "$log" 2>/dev/null)"
-      [[ $(<"$file") == *':global-test-result: PASS'* ]] && show=(grep -aE "$counts") || show=(tail -c 8000)
-      "${show[@]}" "$log" 2>/dev/null | tr -d '\0'
-      printf '\0'
-    done
-}
-
-finish() {
-  local status=$?
-  set +e
-  [[ ! $observer ]] || part opened stop_watching
-  find "$folder" -type f -newer "$state/started" -name testlog.junit.xml -exec cp --parents -t "$out/junit" {} +
-  find . -newer "$state/started" \( -name LastTest.log -o -name testlog.txt \) \
-    -exec grep -ahE "^([0-9/]+ Test|test): |$counts" {} + >"$out/test-logs"
-  part automake-tests describe_tests
-  part binaries describe_binaries "$state/started"
-  send_report "$status" "$folder"
 }
 
 # Puts the files that the job starts with in place. A later command finds them as the first left them.
@@ -49,25 +49,82 @@ lay_out_tree() {
   if [[ ! $kept ]]; then
     touch "$state/received"
     mkdir -p build install
-    take_changes src
+    update_sources src
   elif [[ $kept != "$root" ]]; then
     copy_tree
-    take_changes "${roots[@]}" # the build may be an earlier one, which opened none of these
+    update_sources "${roots[@]}" # the build may be an earlier one, which opened none of these
   fi
-  [[ ! -d $incoming/artifacts ]] || cp -a --remove-destination "$incoming/artifacts/." "$folder"
+  if [[ -d $incoming/artifacts ]]; then
+    cp -a --remove-destination "$incoming/artifacts/." "$folder"
+  fi
 }
 
-if [[ $is_first && $kept ]]; then require_tree; fi
-begin
-if [[ $is_first ]]; then lay_out_tree; fi
-[[ ! $forgets_coverage ]] || in_tree -name '*.gcda' -exec rm {} +
+# describe_automake_test TRS_FILE: prints the fields of AutomakeTest in protocol.py, with a NUL after
+# each: the file's path, its results, the start and the end of the test, and some of its output.
+describe_automake_test() {
+  local file=$1 log=${1%.trs}.log results times
+  results=$(<"$file")
+  times=$(stat -c '%.3W %.3Y' "$log" 2>/dev/null)
+  printf '%s\0' "${file#"$folder"/}" "$results" "$times"
+  if [[ $results == *':global-test-result: PASS'* ]]; then
+    grep -aE "$count_of_tests" "$log" 2>/dev/null | tr -d '\0'
+  else
+    tail -c 8000 "$log" 2>/dev/null | tr -d '\0'
+  fi
+  printf '\0'
+}
+
+# Describes each test that Automake has run during the command.
+describe_automake_tests() {
+  local file
+  find "$folder" -type f -newer "$state/started" -name '*.trs' -print0 | sort -z |
+    while IFS= read -rd '' file; do
+      describe_automake_test "$file"
+    done
+}
+
+# Sends the report when the script ends, whether the command passed or failed.
+finish() {
+  local status=$?
+  set +e
+  if [[ $observer ]]; then
+    report_part opened stop_watching
+  fi
+  # Meson's results, and then the logs of CTest and Meson.
+  find "$folder" -type f -newer "$state/started" -name testlog.junit.xml \
+    -exec cp --parents -t "$out/junit" {} +
+  find . -newer "$state/started" \( -name LastTest.log -o -name testlog.txt \) \
+    -exec grep -ahE "$name_of_test|$count_of_tests" {} + >"$out/test-logs"
+  report_part automake-tests describe_automake_tests
+  report_part binaries describe_binaries "$state/started"
+  send_report "$status" "$folder"
+}
+
+if [[ $is_first && $kept ]]; then
+  require_tree
+fi
+prepare_cell
+if [[ $is_first ]]; then
+  lay_out_tree
+fi
+
+if [[ $forgets_coverage ]]; then
+  in_tree -name '*.gcda' -exec rm {} +
+fi
 # A report that came with the sources must not pass for this run's.
-[[ ! $coverage_file ]] || rm -f -- "$folder/$coverage_file"
+if [[ $coverage_file ]]; then
+  rm -f -- "$folder/$coverage_file"
+fi
 mkdir "$out/junit"
-: >"$out/junit/offered"
-[[ ! $watches_tests ]] || : >"$out/linked"
+: >"$out/junit/offered" # is-chosen.sh adds to it
+if [[ $watches_tests ]]; then
+  : >"$out/linked" # while this exists, each link calls watch-program.sh
+fi
+
 hand_over .
 stamp "$state/started"
 trap finish EXIT
-[[ ! $watches ]] || start_watching
-step job "$folder" "$command" "${make_options[@]}"
+if [[ $watches ]]; then
+  start_watching
+fi
+run_step job "$folder" "$command" "${make_options[@]}"
