@@ -1,78 +1,144 @@
 /*
- * observe LIST: tells which files were opened between its start and the end of its input.
+ * observe LIST: tells which files were opened between its start and the end of its input. watch.sh
+ * runs it during each phase of a build and each job. A result can be reused when only files that
+ * nobody opened have changed, and only the kernel sees every way in which a file is opened.
  *
- * LIST and the input hold paths, with a NUL after each. A line on descriptor 3 says that the list,
- * or one more path of the input, is now watched. At the end each file is printed after a letter,
- * unless the kernel proves that nobody opened it: o, or x for a program, and ? for one that could
- * not be watched. A lone l says that a path of the input was opened.
+ * LIST and the input hold paths, with a NUL after each. Those of the input are "late": programs that
+ * were linked after the start. A line on descriptor 3 says that the list, or one more late path, is
+ * now watched. At the end it prints records with a NUL after each, for read_opened in protocol.py:
+ *
+ *   oPATH  a file of the list, unless the kernel proves that nobody opened it
+ *   xPATH  the same, for a program
+ *   ?PATH  a file that could not be watched
+ *   l      a late path was opened
  *
  * Each watch ends at its first event, so the proof is that it can still be removed. No event of the
  * list is read, and so a full queue loses nothing.
  */
 #define _GNU_SOURCE
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { READY = 3, ANY_USE = IN_OPEN | IN_ATTRIB | IN_MODIFY | IN_MOVE_SELF };
+enum { READY_DESCRIPTOR = 3 };
+enum { ANY_USE = IN_OPEN | IN_ATTRIB | IN_MODIFY | IN_MOVE_SELF };
+enum { NO_WATCH = -1 }; /* as inotify_add_watch returns it */
 
-static int queue, late_queue;
-static struct file {
+/* What became of a file. The value is the letter of its record. */
+enum verdict { UNTOUCHED = 0, OPENED = 'o', OPENED_PROGRAM = 'x', UNWATCHED = '?' };
+
+struct file {
     struct file *next;
     char *path;
     int watch;
-    ino_t inode;
-} *files;
+    ino_t inode; /* when the watch began */
+};
 
-static int watch_next(FILE *paths, int is_late)
+static struct file *files;
+static int list_queue; /* the inotify instance for the paths of the list */
+static int late_queue; /* the one for late paths */
+
+/* Returns the next path in memory of its own, or NULL at the end. */
+static char *read_path(FILE *paths)
 {
-    struct file *file = calloc(1, sizeof *file);
-    struct stat status = {0};
-    size_t room = 0;
-    if (getdelim(&file->path, &room, '\0', paths) < 0)
-        return 0;
-    if (is_late && inotify_add_watch(late_queue, file->path, IN_ONESHOT | IN_OPEN) >= 0)
-        return 1;
-    file->watch = is_late ? -1 : inotify_add_watch(queue, file->path, IN_ONESHOT | ANY_USE);
-    lstat(file->path, &status);
-    file->inode = status.st_ino;
-    file->next = files;
-    files = file;
-    return 1;
+    char *path = NULL;
+    size_t capacity = 0;
+    if (getdelim(&path, &capacity, '\0', paths) < 0)
+        return NULL;
+    return path;
 }
 
-static char verdict(const struct file *file)
+/* Adds a file to those that get a verdict at the end. */
+static void remember(char *path, int watch)
+{
+    struct stat status = {0};
+    lstat(path, &status);
+
+    struct file *file = malloc(sizeof *file);
+    *file = (struct file){.next = files, .path = path, .watch = watch, .inode = status.st_ino};
+    files = file;
+}
+
+/* Opens the list, which tests the kernel too. Returns NULL unless it noticed that open. */
+static FILE *open_list(const char *path)
+{
+    int watch = inotify_add_watch(list_queue, path, IN_ONESHOT | ANY_USE);
+    FILE *list = fopen(path, "r");
+    if (watch < 0 || !list)
+        return NULL;
+    bool went_unnoticed = inotify_rm_watch(list_queue, watch) == 0;
+    if (went_unnoticed)
+        return NULL;
+    return list;
+}
+
+static void watch_listed_paths(FILE *list)
+{
+    char *path;
+    while ((path = read_path(list)))
+        remember(path, inotify_add_watch(list_queue, path, IN_ONESHOT | ANY_USE));
+}
+
+/* Says that all so far is watched, and watches one more path, until the input ends. */
+static void watch_late_paths(void)
+{
+    while (write(READY_DESCRIPTOR, "\n", 1) == 1) {
+        char *path = read_path(stdin);
+        if (!path)
+            return;
+        if (inotify_add_watch(late_queue, path, IN_ONESHOT | IN_OPEN) < 0)
+            remember(path, NO_WATCH);
+    }
+}
+
+/* Ends the watch on a file, and says what became of the file. */
+static enum verdict end_watch(const struct file *file)
 {
     struct stat status;
-    int is_same = lstat(file->path, &status) == 0 && status.st_ino == file->inode;
-    if (file->watch < 0)
-        return '?';
-    if (inotify_rm_watch(queue, file->watch) != 0)
-        return is_same && status.st_mode & S_IXUSR ? 'x' : 'o';
-    return is_same ? 0 : 'o'; /* a file hears nothing when its folder is renamed */
+    bool is_same_file = lstat(file->path, &status) == 0 && status.st_ino == file->inode;
+    if (file->watch == NO_WATCH)
+        return UNWATCHED;
+
+    bool had_event = inotify_rm_watch(list_queue, file->watch) != 0;
+    if (!is_same_file)
+        return OPENED; /* even with no event: a file hears nothing when its folder is renamed */
+    if (!had_event)
+        return UNTOUCHED;
+    return (status.st_mode & S_IXUSR) ? OPENED_PROGRAM : OPENED;
 }
 
-int main(int count, char **words)
+static void print_records(void)
 {
-    queue = inotify_init();
-    late_queue = inotify_init1(IN_NONBLOCK);
-    int own_watch = inotify_add_watch(queue, words[count - 1], IN_ONESHOT | ANY_USE);
-    FILE *list = fopen(words[count - 1], "r");
-    if (own_watch < 0 || !list || inotify_rm_watch(queue, own_watch) == 0)
-        return 1; /* we have opened the list, and the kernel did not tell */
-    while (watch_next(list, 0))
-        continue;
-    while (write(READY, "\n", 1) == 1 && watch_next(stdin, 1))
-        continue;
     for (const struct file *file = files; file; file = file->next) {
-        char letter = verdict(file);
-        if (letter)
-            printf("%c%s%c", letter, file->path, '\0');
+        enum verdict verdict = end_watch(file);
+        if (verdict != UNTOUCHED)
+            printf("%c%s%c", verdict, file->path, '\0');
     }
-    for (struct inotify_event event; read(late_queue, &event, sizeof event) > 0;)
+
+    struct inotify_event event;
+    while (read(late_queue, &event, sizeof event) > 0) {
         if (event.mask & IN_OPEN)
             printf("l%c", '\0');
-    return !feof(list) || !feof(stdin) || fclose(stdout) != 0;
+    }
+}
+
+int main(int argc, char **argv)
+{
+    list_queue = inotify_init();
+    late_queue = inotify_init1(IN_NONBLOCK);
+    FILE *list = open_list(argv[argc - 1]);
+    if (!list)
+        return 1;
+
+    watch_listed_paths(list);
+    watch_late_paths();
+    print_records();
+
+    /* The records prove nothing unless every path was read, and every record written. */
+    if (!feof(list) || !feof(stdin) || fclose(stdout) != 0)
+        return 1;
+    return 0;
 }
