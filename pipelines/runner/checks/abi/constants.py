@@ -1,59 +1,84 @@
-"""The numbers that installed headers define, of which a library keeps no record."""
+"""Compares the numbers that installed headers define, of which a library keeps no record."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from pipelines.results.result import Finding
 from pipelines.runner.checks.places import SourceLocator
 
 SENTINEL = re.compile(r"(?i)(^|_|::)(last|max\w*|count|num\w*|end|size)(_|$)")
-"""Matches the name of a constant that counts its siblings, and so grows with them."""
+"""Matches a name such as COLOR_COUNT: a constant that counts its siblings, and grows with them."""
 
+# "12", "0x10" or "12UL"
 _NUMBER = r"(?:0[xX][0-9a-fA-F]+|\d+)[uUlL]*"
+# "#define FLAG_READ (1 << 2)" or "static constexpr int flag_read = 4; // a comment"
 _DEFINITION = re.compile(
     r"\s*(?:#\s*define\s+|(?:\w+ )*const(?:expr)? [\w: ]+ (?=\w+\s*[={]))(\w+)[\s={]+\(?\s*"
     rf"(-?{_NUMBER}(?:\s*<<\s*\d+)?)[\s)}};]*(?:/[/*].*)?"
 )
-_VERSION = re.compile(
+# "FOO_VERSION" or "FOO_MINOR", which are meant to change with each release
+_VERSION_NAME = re.compile(
     r"VER(SION)?(_|$)|MAJOR|MINOR|MICRO|PATCH|TWEAK|REV(ISION)?$|RELEASE|BUILD|DATE"
 )
 
 
-def changed_constants(
-    old: Mapping[str, str], new: Mapping[str, str], places: SourceLocator
-) -> tuple[list[Finding], dict[str, str]]:
-    """Return the macros that were renumbered, and a reason for each other one that changed.
+class _HeaderConstant(NamedTuple):
+    """A macro or a `const` whose value is a number."""
 
-    A limit or a default may change and break nobody. But where a value goes from one macro to a
-    sibling, old programs now ask for the other thing.
+    name: str
+    value: str
+    """As it is written, without spaces."""
+    line: int
+
+    @property
+    def family(self) -> str:
+        """The prefix that the constant shares with its siblings: FLAG for FLAG_READ."""
+        return self.name.partition("_")[0]
+
+
+def changed_constants(
+    old_headers: Mapping[str, str], new_headers: Mapping[str, str], places: SourceLocator
+) -> tuple[list[Finding], dict[str, str]]:
+    """Return findings for renumbered constants, and why each other changed one is left out.
+
+    The headers are given as text, by path. A limit or a default may change and break nobody. But
+    where a value goes from one constant to a sibling, old programs now ask for the other thing.
     """
     findings = []
     left_out = {}
-    for header in old.keys() & new.keys():
-        before = {name: value for name, value, _ in _constants(old[header])}
-        now = list(_constants(new[header]))
-        owners = {(_family(name), value): name for name, value, _ in now}
-        for name, value, line in now:
-            if before.get(name, value) == value:
+    for header in old_headers.keys() & new_headers.keys():
+        old_values = {constant.name: constant.value for constant in _constants(old_headers[header])}
+        constants = _constants(new_headers[header])
+        name_by_value = {(constant.family, constant.value): constant.name for constant in constants}
+        for constant in constants:
+            name = constant.name
+            old_value = old_values.get(name, constant.value)
+            if old_value == constant.value:
                 continue
-            heir = owners.get((_family(name), before[name]))
-            if heir and before.get(heir) != before[name] and not SENTINEL.search(name):
-                words = f"{name} went from {before[name]} to {value}, and {heir} has its old value"
+            sibling = name_by_value.get((constant.family, old_value))
+            sibling_took_value = sibling and old_values.get(sibling) != old_value
+            if sibling_took_value and not SENTINEL.search(name):
+                change = f"{name} went from {old_value} to {constant.value}"
+                message = f"{change}, and {sibling} has its old value"
                 path = places.installed(header)
-                findings.append(places.finding("abi", "changed", path, line, words))
+                findings.append(places.finding("abi", "changed", path, constant.line, message))
             else:
                 left_out[name] = "it is a constant whose new value may break nobody"
     return findings, left_out
 
 
-def _constants(text: str) -> Iterator[tuple[str, str, int]]:
-    """Yield those with one definition, and so under no condition that picks a value."""
-    lines = enumerate(map(_DEFINITION.fullmatch, text.splitlines()), 1)
-    found = [(each[1], "".join(each[2].split()), line) for line, each in lines if each]
-    times = Counter(name for name, _, _ in found)
-    return (each for each in found if times[each[0]] == 1 and not _VERSION.search(each[0]))
+def _constants(header_text: str) -> list[_HeaderConstant]:
+    """List a header's constants, other than version numbers and those defined more than once.
 
-
-def _family(name: str) -> str:
-    return name.partition("_")[0]
+    Where a constant has several definitions, some condition picks its value.
+    """
+    constants = []
+    for number, line in enumerate(header_text.splitlines(), 1):
+        definition = _DEFINITION.fullmatch(line)
+        if definition and not _VERSION_NAME.search(definition[1]):
+            value = "".join(definition[2].split())
+            constants.append(_HeaderConstant(definition[1], value, number))
+    times_defined = Counter(constant.name for constant in constants)
+    return [constant for constant in constants if times_defined[constant.name] == 1]

@@ -1,8 +1,10 @@
 """What libabigail's abidw says of a library, and the changes to its classes that abidiff misses."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from pipelines.errors import MachineError, RunFailure
@@ -10,13 +12,18 @@ from pipelines.results.result import Finding
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.cell.protocol import BatchResult
 
-DESTRUCTORS = (
-    'awk \'/DW_TAG/ { if (name) print name; name = "" } /DW_AT_name.*: ~/ { name = $NF }'
-    ' /DW_AT_(defaulted|artificial)/ { name = "" }\''
-)
-"""Picks from readelf's debug information the destructors that someone has written."""
+# "@@FOO_1.0" in "foo_open@@FOO_1.0,foo_open64@@FOO_1.0"
+_SYMBOL_VERSION = re.compile(r"@[^,]*")
 
 Declaration = dict[str, str]
+"""The XML attributes that abidw gives a function, variable or class: name, filepath, line…"""
+
+
+class VirtualFunction(NamedTuple):
+    """A virtual function, with its position in the virtual table of its class."""
+
+    declaration: Declaration
+    slot: str
 
 
 @dataclass
@@ -24,76 +31,111 @@ class Exports:
     """One library's symbols and classes."""
 
     soname: str = ""
-    names: set[str] = field(default_factory=set)
-    weak: set[str] = field(default_factory=set)
-    described: dict[str, Declaration] = field(default_factory=dict)
-    """Of each symbol that has debug information."""
-    virtuals: dict[str, Declaration] = field(default_factory=dict)
-    """Of each virtual function, with its `slot`."""
-    passed_by_value: list[Declaration] = field(default_factory=list)
+    symbols: set[str] = field(default_factory=set)
+    weak_symbols: set[str] = field(default_factory=set)
+    declarations: dict[str, Declaration] = field(default_factory=dict)
+    """The declaration of each symbol that has debug information."""
+    virtual_functions: dict[str, VirtualFunction] = field(default_factory=dict)
+    """By mangled name. Destructors are left out."""
+    classes_passed_by_value: list[Declaration] = field(default_factory=list)
 
 
-def read_exports(outcome: BatchResult, library: str) -> Exports:
-    found = Exports()
-    aliases = {}
-    classes = {}
-    passed: set[str | None] = set()
+def read_exports(abidw: BatchResult, library: str) -> Exports:
+    """Read what abidw printed for a library, which must have debug information."""
     try:
-        for _, element in ElementTree.iterparse(outcome.output):
-            about = dict(element.attrib)
-            if element.tag == "elf-symbol" and about.get("is-defined") == "yes":
-                found.names.add(about["name"])
-                aliases[about["name"]] = re.sub(r"@[^,]*", "", about.get("alias", "")).split(",")
-                if about.get("binding") != "global-binding":
-                    found.weak.add(about["name"])
-            elif symbol := about.get("elf-symbol-id"):
-                found.described[symbol.partition("@")[0]] = about
-                passed.update(part.get("type-id") for part in element)
-            elif "vtable-offset" in about and "destructor" not in about:
-                function = element[0].attrib | {"slot": about["vtable-offset"]}
-                found.virtuals[function.get("mangled-name", "")] = function
-            elif element.tag == "class-decl":
-                classes[about.get("id")] = about
-            found.soname = about.get("soname", found.soname)
-            if element.tag == "abi-instr":
-                element.clear()
+        exports = _parse_abidw_xml(abidw.output)
     except ElementTree.ParseError:
-        raise MachineError(f"abidw could not read {library}", outcome.text[-500:]) from None
-    for name, others in aliases.items():
-        if known := next(filter(found.described.__contains__, [name, *others]), None):
-            found.described |= dict.fromkeys([name, *others], found.described[known])
-    if not found.described:  # abidiff would compare only names, and say nothing of it
+        raise MachineError(f"abidw could not read {library}", abidw.text[-500:]) from None
+    if not exports.declarations:  # abidiff would compare only names, and say nothing of it
         cause = f"{library} has no debug information, so changes in it would not show"
         raise RunFailure(cause, "Keep the build from stripping it.", category="test")
-    found.passed_by_value = [about for key, about in classes.items() if key in passed]
-    return found
+    return exports
+
+
+def _parse_abidw_xml(path: Path) -> Exports:
+    exports = Exports()
+    aliases: dict[str, list[str]] = {}
+    class_by_id: dict[str | None, Declaration] = {}
+    passed_type_ids: set[str | None] = set()
+    for _, element in ElementTree.iterparse(path):
+        attributes = dict(element.attrib)
+        if element.tag == "elf-symbol" and attributes.get("is-defined") == "yes":
+            symbol = attributes["name"]
+            exports.symbols.add(symbol)
+            if attributes.get("binding") != "global-binding":
+                exports.weak_symbols.add(symbol)
+            other_names = _SYMBOL_VERSION.sub("", attributes.get("alias", "")).split(",")
+            aliases[symbol] = [name for name in other_names if name]
+        elif attributes.get("elf-symbol-id"):
+            symbol = attributes["elf-symbol-id"].partition("@")[0]
+            exports.declarations[symbol] = attributes
+            # A function's children are its parameters and what it returns.
+            passed_type_ids.update(child.get("type-id") for child in element)
+        elif "vtable-offset" in attributes and "destructor" not in attributes:
+            declaration = dict(element[0].attrib)
+            function = VirtualFunction(declaration, slot=attributes["vtable-offset"])
+            exports.virtual_functions[declaration.get("mangled-name", "")] = function
+        elif element.tag == "class-decl":
+            class_by_id[attributes.get("id")] = attributes
+        exports.soname = attributes.get("soname", exports.soname)
+        if element.tag == "abi-instr":  # a translation unit has ended, so free its memory
+            element.clear()
+
+    _share_among_aliases(exports.declarations, aliases)
+    for type_id, declaration in class_by_id.items():
+        if type_id in passed_type_ids:
+            exports.classes_passed_by_value.append(declaration)
+    return exports
+
+
+def _share_among_aliases(
+    declarations: dict[str, Declaration], aliases: Mapping[str, Sequence[str]]
+) -> None:
+    """Give all the names of a symbol the declaration that abidw gives to one of them."""
+    for symbol, other_names in aliases.items():
+        names = [symbol, *other_names]
+        declared = [name for name in names if name in declarations]
+        if declared:
+            declarations.update(dict.fromkeys(names, declarations[declared[0]]))
 
 
 def changed_classes(
     old: Exports,
     new: Exports,
-    destructors: Collection[str],
+    changed_destructors: Collection[str],
     headers: Collection[str],
     places: SourceLocator,
 ) -> Iterator[Finding]:
-    """`destructors` are those that only one of the two has, and `headers` the installed ones."""
-    changes = [
-        (now, f"the virtual function {now['name']} moved in its class's table")
-        for name, now in new.virtuals.items()
-        if name and old.virtuals.get(name, now)["slot"] != now["slot"]
-    ]
-    changes += [
-        (each, f"{each['name']} gained or lost a destructor, and so is passed in another way")
-        for each in old.passed_by_value
-        if f"~{each['name']}" in destructors
-    ]
-    for declaration, words in changes:
+    """Find the changes to classes of the installed `headers` that abidiff does not report.
+
+    `changed_destructors` are the destructors that only one of the two libraries has.
+    """
+    for declaration, message in _class_changes(old, new, changed_destructors):
         path = declaration.get("filepath", "")
         line = int(declaration.get("line", 0))
         if is_installed(path, headers):
-            yield places.finding("abi", "changed", path, line, words)
+            yield places.finding("abi", "changed", path, line, message)
+
+
+def _class_changes(
+    old: Exports, new: Exports, changed_destructors: Collection[str]
+) -> Iterator[tuple[Declaration, str]]:
+    """Yield each moved virtual function and each class that is passed otherwise, with a message."""
+    for mangled_name, function in new.virtual_functions.items():
+        before = old.virtual_functions.get(mangled_name)
+        if mangled_name and before and before.slot != function.slot:
+            name = function.declaration["name"]
+            yield function.declaration, f"the virtual function {name} moved in its class's table"
+    for declaration in old.classes_passed_by_value:
+        name = declaration["name"]
+        if f"~{name}" in changed_destructors:
+            message = f"{name} gained or lost a destructor, and so is passed in another way"
+            yield declaration, message
 
 
 def is_installed(path: str, headers: Collection[str]) -> bool:
-    name = "/" + path.rpartition("/")[2]
-    return not path.startswith("/usr/") and any(each.endswith(name) for each in headers)
+    """Say whether a path from debug information has the basename of an installed header."""
+    if path.startswith("/usr/"):
+        return False
+    basename = path.rpartition("/")[2]
+    return any(header.endswith(f"/{basename}") for header in headers)

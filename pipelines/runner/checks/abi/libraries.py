@@ -1,21 +1,22 @@
-"""Holds the shared libraries of one install against those of another, with libabigail.
+"""Compares the shared libraries of one install with those of another, using libabigail.
 
 Each exported symbol is judged, or left out with a reason.
 """
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pipelines.errors import MachineError
 from pipelines.results.result import Finding
 from pipelines.runner.checks.abi import abidiff
 from pipelines.runner.checks.abi.constants import changed_constants
 from pipelines.runner.checks.abi.exports import (
-    DESTRUCTORS,
     Declaration,
+    Exports,
     changed_classes,
     is_installed,
     read_exports,
@@ -23,15 +24,23 @@ from pipelines.runner.checks.abi.exports import (
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.support.files import walk
+from pipelines.support.shell import assignments, read_script
 
-# Mangled names in std:: and __gnu_cxx::, with their tables, guards and local statics.
-_STANDARD = "^_Z(T[ISTV]|GV)?Z?N?[rVK]*[RO]?(S[abdiost]|9__gnu_cxx)"
-_OF_A_CLASS = re.compile(r"_Z(T[ISTVChv]|GV)|_Z.*[CD][0-2]E")  # judged with that class
-_ERROR_BITS = 3
+# Mangled names in std:: and __gnu_cxx::, with their tables, guards and local statics:
+# "_ZNSt6vectorIiSaIiEED1Ev". abidiff reads this pattern too.
+_STANDARD_SYMBOL = re.compile("^_Z(T[ISTV]|GV)?Z?N?[rVK]*[RO]?(S[abdiost]|9__gnu_cxx)")
+# Tables, guards, constructors and destructors, which are judged with their class: "_ZTV5Point"
+_SYMBOL_OF_A_CLASS = re.compile(r"_Z(T[ISTVChv]|GV)|_Z.*[CD][0-2]E")
+# ".so" or ".so.1.2"
+_LIBRARY_ENDING = re.compile(r"\.so(\.\d[\d.]*)?$")
+# ".so.1.2" or "-1.2.so"
+_ENDING_WITH_VERSION = re.compile(r"(-\d[\d.]*)?\.so(\.\d.*)?$")
+
+_ABIDIFF_ERROR_BITS = 0b11  # the higher bits of its exit status say that the ABI changed
 
 SUPPRESSIONS = {
     "standard": "".join(
-        f"[suppress_{kind}]\nsymbol_name_regexp = {_STANDARD}\n"
+        f"[suppress_{kind}]\nsymbol_name_regexp = {_STANDARD_SYMBOL.pattern}\n"
         for kind in ("function", "variable")
     ),
     "functions": "[suppress_function]\nname_regexp = .*\n",
@@ -40,129 +49,201 @@ SUPPRESSIONS = {
 
 
 @dataclass
-class Comparison:
-    """What became of one library."""
+class LibraryComparison:
+    """How one library of the old install compares with its successor."""
 
     library: str
     old_soname: str = ""
     new_soname: str = ""
     report: str = ""
+    """What abidiff printed."""
     findings: list[Finding] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
-    """The reason for each symbol or macro."""
+    """The reason for each symbol or macro that was not judged."""
+
+
+class _AbiToolResults(NamedTuple):
+    """What abidw, readelf and abidiff say of two versions of a library."""
+
+    old: Exports
+    new: Exports
+    changed_destructors: set[str]
+    """The destructors that only one of the two has."""
+    reports: list[str]
+    """The output of each call of abidiff that saw a change."""
 
 
 def is_shared_library(name: str) -> bool:
-    return bool(re.search(r"\.so(\.\d[\d.]*)?$", name))
+    """Say whether a file is named like a shared library."""
+    return bool(_LIBRARY_ENDING.search(name))
 
 
 def is_elf(path: Path) -> bool:
+    """Say whether a file is an ELF binary, and not a linker script, for example."""
     with path.open("rb") as file:
         return file.read(4) == b"\x7fELF"
 
 
 def compare_installs(
     old: Path, new: Path, batches: BatchRunner, places: SourceLocator
-) -> Iterator[Comparison]:
-    """Compare two folders, of which the workspace has copies under old/ and new/."""
-    candidates = _libraries(new)
+) -> Iterator[LibraryComparison]:
+    """Compare two installs, of which the workspace has copies under old/ and new/."""
+    new_libraries = _libraries(new)
     old_headers = _headers(old)
     new_headers = _headers(new)
+    headers = {**new_headers, **old_headers}
     for number, library in enumerate(_libraries(old)):
-        comparison = Comparison(library)
-        alike = [name for name in candidates if _stem(name) == _stem(library)]
-        if alike:
-            like = library if library in alike else alike[-1]
-            _compare(comparison, like, {**new_headers, **old_headers}, batches, places)
+        successor = _successor(library, new_libraries)
+        if successor:
+            results = _run_tools(library, successor, headers, batches)
+            comparison = _judge_library(library, results, headers, places)
         else:
-            words = f"{library.rpartition('/')[2]} is no longer installed"
-            comparison.findings.append(places.finding("abi", "removed", "", 0, words))
-        if number == 0:  # the headers are those of all the libraries
+            message = f"{library.rpartition('/')[2]} is no longer installed"
+            finding = places.finding("abi", "removed", "", 0, message)
+            comparison = LibraryComparison(library, findings=[finding])
+        if number == 0:  # the headers belong to all the libraries, so judge them only once
             findings, left_out = changed_constants(old_headers, new_headers, places)
             comparison.findings += findings
             comparison.left_out |= left_out
         yield comparison
 
 
-def _compare(
-    comparison: Comparison,
-    like: str,
-    headers: dict[str, str],
-    batches: BatchRunner,
-    places: SourceLocator,
-) -> None:
-    paths = shlex.quote(f"old/{comparison.library}"), shlex.quote(f"new/{like}")
-    commands = [f"abidw --no-corpus-path {path}" for path in paths]
-    commands += [f"readelf --debug-dump=info {path} | {DESTRUCTORS}" for path in paths]
-    with batches.run([*commands, *_diffs(" ".join(paths), headers)]) as outcomes:
-        old, new = (read_exports(outcome, comparison.library) for outcome in outcomes[:2])
-        destructors = set(outcomes[2].text.split()) ^ set(outcomes[3].text.split())
-        if failed := next((each for each in outcomes[4:] if each.status & _ERROR_BITS), None):
-            raise MachineError(f"abidiff failed on {comparison.library}", failed.text[-500:])
-        reports = [each.text for each in outcomes[4:] if each.status]
-    comparison.old_soname = old.soname
-    comparison.new_soname = new.soname
-    comparison.report = "".join(reports)
-    gone = old.names - new.names
-    copies = {name for name in gone & old.weak if _is_a_copy(old.described.get(name), headers)}
-    for report in reports:
-        comparison.findings += abidiff.findings(report, comparison.library, places, copies, headers)
-    comparison.findings += changed_classes(old, new, destructors, headers, places)
-    for name in sorted(name for name in gone - old.weak if re.match(_STANDARD, name)):
-        words = f"{name}, the library's own addition to std, was removed"
-        comparison.findings.append(places.finding("abi", "removed", "", 0, words))
-    if old.soname != new.soname:
-        words = f"the soname {old.soname} became {new.soname or 'none'}"
-        comparison.findings.append(places.finding("abi", "changed", "", 0, words))
-    undescribed = new.names - (old.described.keys() & new.described.keys())
-    for name in old.names:
-        if name in copies or (name in old.weak and re.match(_STANDARD, name)):
-            comparison.left_out[name] = "each user has a copy of its own"
-        elif name in undescribed and not _OF_A_CLASS.match(name):
-            comparison.left_out[name] = "it has no debug information, so only its name counts"
+def _successor(library: str, new_libraries: Collection[str]) -> str | None:
+    """Find the new library that has the same name as an old one, but for its version."""
+    if library in new_libraries:
+        return library
+    alike = [name for name in new_libraries if _without_version(name) == _without_version(library)]
+    return alike[-1] if alike else None
 
 
-def _diffs(paths: str, headers: dict[str, str]) -> list[str]:
-    """Types that no installed header has are private, unless an exported variable has them: a
-    plugin's table of functions is declared by the program that loads it."""
+def _without_version(library: str) -> str:
+    """Return libfoo for both libfoo.so.1.2 and libfoo-1.2.so."""
+    return _ENDING_WITH_VERSION.sub("", library)
+
+
+def _run_tools(
+    library: str, successor: str, headers: Collection[str], batches: BatchRunner
+) -> _AbiToolResults:
+    """Run abidw, readelf and abidiff on an old library and its successor, in one batch."""
+    old_path = f"old/{library}"
+    new_path = f"new/{successor}"
+    list_destructors = read_script(__file__, "destructors.sh")
+    commands = [
+        f"abidw --no-corpus-path {shlex.quote(old_path)}",
+        f"abidw --no-corpus-path {shlex.quote(new_path)}",
+        assignments({"library": old_path}) + list_destructors,
+        assignments({"library": new_path}) + list_destructors,
+        *_abidiff_commands(old_path, new_path, headers),
+    ]
+    with batches.run(commands) as outcomes:
+        old_abidw, new_abidw, old_destructors, new_destructors, *diffs = outcomes
+        old = read_exports(old_abidw, library)
+        new = read_exports(new_abidw, library)
+        changed_destructors = set(old_destructors.text.split()) ^ set(new_destructors.text.split())
+        for diff in diffs:
+            if diff.status & _ABIDIFF_ERROR_BITS:
+                raise MachineError(f"abidiff failed on {library}", diff.text[-500:])
+        reports = [diff.text for diff in diffs if diff.status]
+    return _AbiToolResults(old, new, changed_destructors, reports)
+
+
+def _abidiff_commands(old_path: str, new_path: str, headers: Collection[str]) -> list[str]:
+    """Write the calls of abidiff for two libraries.
+
+    Types that no installed header has are private, unless an exported variable has them: a
+    plugin's table of functions is declared by the program that loads it. So one call looks at the
+    types of the headers, and a second at all the types of variables.
+    """
+    paths = shlex.join([old_path, new_path])
     start = "abidiff --no-added-syms --no-default-suppression --redundant"
     start += " --suppressions suppressions --suppressions standard"
     if not headers:
         return [f"{start} {paths}"]
-    # By its basename: a path would match nothing, and so hide every type.
-    names = sorted({shlex.quote(name.rpartition("/")[2]) for name in headers})
-    public = "".join(f" --header-file1 {name} --header-file2 {name}" for name in names)
+    # A header goes by its basename: a path would match nothing, and so hide every type.
+    basenames = sorted({shlex.quote(header.rpartition("/")[2]) for header in headers})
+    only_public = "".join(f" --header-file1 {name} --header-file2 {name}" for name in basenames)
     return [
-        f"{start} --non-reachable-types{public} {paths}",
+        f"{start} --non-reachable-types{only_public} {paths}",
         f"{start} --suppressions functions {paths}",
     ]
 
 
-def _is_a_copy(declaration: Declaration | None, headers: dict[str, str]) -> bool:
+def _judge_library(
+    library: str, results: _AbiToolResults, headers: Mapping[str, str], places: SourceLocator
+) -> LibraryComparison:
+    """Turn what the tools said of a library into findings, and symbols that are left out."""
+    old = results.old
+    new = results.new
+    removed = old.symbols - new.symbols
+    inline_copies = set()
+    for symbol in removed & old.weak_symbols:
+        if _is_inline_copy(old.declarations.get(symbol), headers):
+            inline_copies.add(symbol)
+
+    findings = []
+    for report in results.reports:
+        findings += abidiff.findings(report, library, places, inline_copies, headers)
+    findings += changed_classes(old, new, results.changed_destructors, headers, places)
+    # SUPPRESSIONS hides all of std from abidiff, but users have no copy of a strong symbol.
+    for symbol in sorted(removed - old.weak_symbols):
+        if _STANDARD_SYMBOL.match(symbol):
+            message = f"{symbol}, the library's own addition to std, was removed"
+            findings.append(places.finding("abi", "removed", "", 0, message))
+    if old.soname != new.soname:
+        message = f"the soname {old.soname} became {new.soname or 'none'}"
+        findings.append(places.finding("abi", "changed", "", 0, message))
+
+    return LibraryComparison(
+        library,
+        old_soname=old.soname,
+        new_soname=new.soname,
+        report="".join(results.reports),
+        findings=findings,
+        left_out=_left_out_symbols(old, new, inline_copies),
+    )
+
+
+def _left_out_symbols(old: Exports, new: Exports, inline_copies: Collection[str]) -> dict[str, str]:
+    """Give the reason for each symbol of the old library that was not judged in full."""
+    declared_in_both = old.declarations.keys() & new.declarations.keys()
+    undeclared = new.symbols - declared_in_both
+    left_out = {}
+    for symbol in old.symbols:
+        is_copy_from_std = symbol in old.weak_symbols and _STANDARD_SYMBOL.match(symbol)
+        if symbol in inline_copies or is_copy_from_std:
+            left_out[symbol] = "each user has a copy of its own"
+        elif symbol in undeclared and not _SYMBOL_OF_A_CLASS.match(symbol):
+            left_out[symbol] = "it has no debug information, so only its name counts"
+    return left_out
+
+
+def _is_inline_copy(declaration: Declaration | None, headers: Mapping[str, str]) -> bool:
     """Say whether a weak symbol is an inline function or a template that users compile too."""
     if not declaration or not declaration.get("mangled-name", "").startswith("_Z"):
         return False
-    path = declaration.get("filepath", "")
-    name = declaration.get("name", "").partition("<")[0]
-    if path.startswith("/usr/") or declaration.get("declared-inline") == "yes":
+    path_of_body = declaration.get("filepath", "")
+    if path_of_body.startswith("/usr/") or declaration.get("declared-inline") == "yes":
         return True
-    text = "\n".join(headers.values())
-    is_public = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
-    # abidw names the file that has the body.
-    return not is_public or (is_installed(path, headers) and "extern template" not in text)
+    name = declaration.get("name", "").partition("<")[0]
+    header_text = "\n".join(headers.values())
+    is_public = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", header_text)
+    if not is_public:
+        return True
+    # `extern template` tells users to take the library's copy, and compile none.
+    return is_installed(path_of_body, headers) and "extern template" not in header_text
 
 
 def _libraries(install: Path) -> list[str]:
-    files = (path for path in walk(install) if path.is_file() and not path.is_symlink())
-    found = (path for path in files if is_shared_library(path.name) and is_elf(path))
-    return [path.relative_to(install).as_posix() for path in found]
+    """List the paths of an install's shared libraries, without the links to them."""
+    libraries = []
+    for path in walk(install):
+        is_plain_file = path.is_file() and not path.is_symlink()
+        if is_plain_file and is_shared_library(path.name) and is_elf(path):
+            libraries.append(path.relative_to(install).as_posix())
+    return libraries
 
 
 def _headers(install: Path) -> dict[str, str]:
-    files = filter(Path.is_file, walk(install / "include"))
+    """Read the text of each file under include/, by its path in the install."""
+    files = [path for path in walk(install / "include") if path.is_file()]
     return {path.relative_to(install).as_posix(): path.read_text("latin-1") for path in files}
-
-
-def _stem(name: str) -> str:
-    """Give libfoo for both libfoo.so.1.2 and libfoo-1.2.so."""
-    return re.sub(r"(-\d[\d.]*)?\.so(\.\d.*)?$", "", name)
