@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pipelines.results.result import Finding
 from pipelines.runner.checks.abi.libraries import is_elf, is_shared_library
@@ -12,48 +13,54 @@ from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.spec.model import CellSpec
 from pipelines.support.files import walk
+from pipelines.support.shell import assignments, read_script
 
-_IN_SCRATCH = 'cd "$(mktemp -d)" && echo "int main(void) { return 0; }" >empty.cpp && '
-_CMAKE_PROJECT = """\
-cmake_minimum_required(VERSION 3.16)
-project(consumer C CXX)
-find_package(${NAME} CONFIG REQUIRED PATHS "${PLACE}" NO_DEFAULT_PATH)
-get_property(targets DIRECTORY PROPERTY IMPORTED_TARGETS)
-add_executable(empty empty.cpp)
-foreach(target IN LISTS targets)
-  get_target_property(type ${target} TYPE)
-  if(NOT type MATCHES "EXECUTABLE|MODULE")
-    target_link_libraries(empty PRIVATE ${target})
-  endif()
-endforeach()
-"""
-_LOADER = """\
-#include <dlfcn.h>
-#include <stdio.h>
-#include <unistd.h>
-int main(int count, char **words)
-{
-    if (dlopen(words[1], HOW))
-        _exit(0);
-    fputs(dlerror(), stderr);
-    _exit(1);
-}
-"""
+# "lib/pkgconfig/foo.pc"
+_PKG_CONFIG_FILE = re.compile(r"(^|/)pkgconfig/[^/]+\.pc$")
+# "FooConfig.cmake" or "foo-config.cmake"
+_CMAKE_PACKAGE_FILE = re.compile(r"([^/]+?)(Config|-config)\.cmake$")
+# The first line of CMake's output that tells of an error, and up to six more
+_CMAKE_ERROR = re.compile(r".*(CMake Error|error:|cannot find)(.*\n){0,7}")
+# "lib/libfoo.so" or "lib64/libfoo.a", which -lfoo finds
+_LINKABLE_LIBRARY = re.compile(r"lib(?:64)?/(?P<file>lib(?P<stem>[^/]+)\.(?:so|a))")
+# "lib/libfoo.so.1", but not a plugin such as "lib/foo/libcodec.so"
+_ORDINARY_LIBRARY = re.compile(r"lib(64)?/lib[^/]+")
+# "libcuda.so" or "libnvidia-ml.so"
+_DRIVER_LIBRARY = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
+# "include/foo.h", or a C++ header with no ending, such as "include/Eigen/Dense"
 _HEADER = re.compile(r"(\.(h|hh|hpp|hxx|h\+\+|H|cuh|inc|inl|ipp|tcc|tpp)|/[\w-]+)$")
-_PACKAGE = re.compile(r"([^/]+?)(Config|-config)\.cmake$")
-_MISSING = re.compile(
-    r"^(.+?):(\d+):\d+: fatal error: (?:(.+): No such file|'(.+)' file not found).*", re.MULTILINE
+# gcc's "foo.h:3:10: fatal error: bar.h: No such file", or clang's "… 'bar.h' file not found"
+_INCLUDE_NOT_FOUND = re.compile(
+    r"^(?P<path>.+?):(?P<line>\d+):\d+: fatal error: "
+    r"(?:(?P<of_gcc>.+): No such file|'(?P<of_clang>.+)' file not found).*",
+    re.MULTILINE,
 )
-_INCLUDE = re.compile(r"""^\s*#\s*include\s*["<](?:\.\.?/)*([^">]+)""", re.MULTILINE)
-_OF_ANOTHER_SYSTEM = re.compile(
+# '#include "../foo/bar.h"', of which it takes foo/bar.h
+_INCLUDE_LINE = re.compile(r"""^\s*#\s*include\s*["<](?:\.\.?/)*([^">]+)""", re.MULTILINE)
+# "windows.h" or "mach/mach.h"
+_HEADER_OF_ANOTHER_SYSTEM = re.compile(
     r"(?i)win(dows|sock2?|def|base|nt)\.h|ws2\w+\.h|(mach|CoreFoundation|Foundation|android)/.*"
     r"|(TargetConditionals|basetsd|intrin|emscripten)\.h"
 )
-_NEEDS_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
+
+
+class _MissingInclude(NamedTuple):
+    """An #include line whose file the compiler could not find."""
+
+    path: str
+    line: int
+    wanted: str
+    """The file that the line names."""
+    message: str
+    """The compiler's words."""
 
 
 class InstallCheck:
-    """One check of one install. `run` fills in its attributes."""
+    """Tries the pkg-config files, CMake packages, libraries and headers of one install.
+
+    `run` fills in `findings`, `left_out` and `checked`. A file's `name` is its path from the top
+    of the install, such as include/foo.h.
+    """
 
     def __init__(
         self, copy: Path, cell: CellSpec, places: SourceLocator, batches: BatchRunner
@@ -64,171 +71,251 @@ class InstallCheck:
         self._batches = batches
         self._root = cell.folders.root
         self._install = f"{self._root}/install"
-        paths = (path for path in walk(copy) if path.is_symlink() or not path.is_dir())
-        self._names = [path.relative_to(copy).as_posix() for path in paths]
+        files = [path for path in walk(copy) if path.is_symlink() or not path.is_dir()]
+        self._names = [path.relative_to(copy).as_posix() for path in files]
         self.findings: list[Finding] = []
         self.left_out: dict[str, str] = {}
-        """The reason for each file."""
+        """The reason for each file that was not judged."""
         self.checked = 0
+        """How many files were tried."""
 
     def run(self) -> None:
+        """Check every kind of file. An install that has none of them is a finding too."""
         flags = self._check_pkg_config_files()
         self._check_cmake_packages()
         self._check_libraries()
         self._check_headers([flag for flag in flags if flag.startswith(("-I", "-D"))])
-        if not (self.checked or self.findings):
-            self._complain("empty", "", "the install has no header, library or package file")
+        if not self.checked and not self.findings:
+            self._add_finding("empty", "", "the install has no header, library or package file")
 
     def _check_pkg_config_files(self) -> list[str]:
-        """Return the flags of all of them."""
-        names = [name for name in self._names if re.search(r"(^|/)pkgconfig/[^/]+\.pc$", name)]
+        """Check that each .pc file gives flags that work. Return the flags of all the files."""
+        flags_by_file = self._ask_pkg_config()
+        link = read_script(__file__, "link-with-flags.sh")
+        scripts = [assignments({"flags": flags}) + link for flags in flags_by_file.values()]
+        all_flags = []
+        for name, (status, output) in zip(flags_by_file, self._batches.texts(scripts), strict=True):
+            all_flags += flags_by_file[name]
+            for flag in flags_by_file[name]:
+                if self._names_a_missing_folder(flag):
+                    message = f"{flag} names a folder that is not in the install"
+                    self._add_finding("pkg-config", name, message)
+            if status:
+                first_line = output.partition("\n")[0]
+                message = f"its flags do not link: {first_line}"
+                self._add_finding("pkg-config", name, message, self._line_starting("Libs", name))
+        if flags_by_file:
+            last_file = list(flags_by_file)[-1]
+            self._check_that_a_library_is_linked(all_flags, last_file)
+        return all_flags
+
+    def _ask_pkg_config(self) -> dict[str, list[str]]:
+        """Return the flags of each .pc file. A file that pkg-config refuses is a finding."""
+        names = [name for name in self._names if _PKG_CONFIG_FILE.search(name)]
+        self.checked += len(names)
         ask = "pkg-config --print-errors --cflags --libs"
-        answers = self._run([f"{ask} {self._path(name)}" for name in names])
-        flags: dict[str, list[str]] = {}
-        for name, (status, said) in zip(names, answers, strict=True):
+        commands = [f"{ask} {self._quoted_path(name)}" for name in names]
+        flags_by_file = {}
+        for name, (status, output) in zip(names, self._batches.texts(commands), strict=True):
             if status:
-                self._complain("pkg-config", name, said, self._line_with("Requires", name))
+                self._add_finding("pkg-config", name, output, self._line_starting("Requires", name))
             else:
-                flags[name] = shlex.split(said)
-        links = [f'{_IN_SCRATCH}"$CXX" empty.cpp {shlex.join(each)}' for each in flags.values()]
-        for name, (status, said) in zip(flags, self._batches.texts(links), strict=True):
-            for flag in filter(self._leads_nowhere, flags[name]):
-                self._complain(
-                    "pkg-config", name, f"{flag} names a folder that is not in the install"
-                )
-            if status:
-                words = f"its flags do not link: {said.partition(chr(10))[0]}"
-                self._complain("pkg-config", name, words, self._line_with("Libs", name))
-        every = [flag for each in flags.values() for flag in each]
-        if flags:
-            self._require_a_library_among(every, list(flags)[-1])
-        return every
+                flags_by_file[name] = shlex.split(output)
+        return flags_by_file
 
-    def _leads_nowhere(self, flag: str) -> bool:
-        folder = flag[2:]
-        if flag[:2] not in ("-I", "-L") or not folder.startswith(f"{self._root}/"):
+    def _names_a_missing_folder(self, flag: str) -> bool:
+        """Say whether -I or -L names a folder of the workspace that the install does not have."""
+        option, folder = flag[:2], flag[2:]
+        if option not in ("-I", "-L") or not folder.startswith(f"{self._root}/"):
             return False
-        inner = posixpath.relpath(folder, self._install)
-        return inner != "include" and (inner.startswith("..") or not (self._copy / inner).is_dir())
+        name = posixpath.relpath(folder, self._install)
+        if name == "include":  # a .pc file often names it, even where no header is installed
+            return False
+        return name.startswith("..") or not (self._copy / name).is_dir()
 
-    def _require_a_library_among(self, flags: Collection[str], package_file: str) -> None:
-        """A header-only package needs no library, but some package must name one that is there."""
-        found = (re.fullmatch(r"lib(?:64)?/(lib([^/]+)\.(?:so|a))", name) for name in self._names)
-        libraries = sorted(filter(None, found), key=lambda each: not each[1].endswith(".so"))
-        words = {posixpath.basename(flag).removeprefix("-l:") for flag in flags}
-        if libraries and not any({each[1], f"-l{each[2]}"} & words for each in libraries):
-            self._complain(
-                "pkg-config", package_file, f"no pkg-config file links {libraries[0][1]}"
-            )
+    def _check_that_a_library_is_linked(self, flags: Collection[str], package_file: str) -> None:
+        """Add a finding at `package_file` if the install has libraries, and `flags` link none.
+
+        A header-only package needs no library, so it is enough that some package names one.
+        """
+        # A flag may name a library as -lfoo, as -l:libfoo.so, or by its path.
+        named = {posixpath.basename(flag).removeprefix("-l:") for flag in flags}
+        unlinked = []
+        for name in self._names:
+            library = _LINKABLE_LIBRARY.fullmatch(name)
+            if not library:
+                continue
+            if library["file"] in named or f"-l{library['stem']}" in named:
+                return
+            unlinked.append(library["file"])
+        if unlinked:
+            shared = [file for file in unlinked if file.endswith(".so")]
+            example = (shared or unlinked)[0]
+            self._add_finding("pkg-config", package_file, f"no pkg-config file links {example}")
 
     def _check_cmake_packages(self) -> None:
-        packages = {name: found[1] for name in self._names if (found := _PACKAGE.search(name))}
-        write = f"{_IN_SCRATCH}printf %s {shlex.quote(_CMAKE_PROJECT)} >CMakeLists.txt"
-        commands = [
-            f"{write} && cmake -B b -DNAME={shlex.quote(package)} "
-            f"-DPLACE={self._path(posixpath.dirname(name))} && cmake --build b"
-            for name, package in packages.items()
-        ]
-        for name, (status, said) in zip(packages, self._run(commands), strict=True):
+        """Check that a project can find each CMake package, and link its libraries."""
+        package_by_file = {}
+        scripts = []
+        for name in self._names:
+            match = _CMAKE_PACKAGE_FILE.search(name)
+            if match:
+                package_by_file[name] = match[1]
+                folder = self._path(posixpath.dirname(name))
+                inputs = assignments({"package": match[1], "folder": folder})
+                scripts.append(inputs + read_script(__file__, "find-package.sh"))
+        self.checked += len(scripts)
+
+        outcomes = self._batches.texts(scripts)
+        for name, (status, output) in zip(package_by_file, outcomes, strict=True):
             if status:
-                first = re.search(r".*(CMake Error|error:|cannot find)(.*\n){0,7}", said)
-                words = (
-                    f"find_package({packages[name]}) does not work: {first[0] if first else said}"
-                )
-                self._complain("cmake", name, words)
+                error = _CMAKE_ERROR.search(output)
+                reason = error[0] if error else output
+                message = f"find_package({package_by_file[name]}) does not work: {reason}"
+                self._add_finding("cmake", name, message)
 
     def _check_libraries(self) -> None:
+        """Check that each shared library loads, and that each link to one leads somewhere."""
         names = []
         for name in filter(is_shared_library, self._names):
             path = self._copy / name
             if not path.exists():
-                self._complain("library", name, f"it links to {path.readlink()}, which is missing")
+                message = f"it links to {path.readlink()}, which is missing"
+                self._add_finding("library", name, message)
             elif not is_elf(path):
                 self.left_out[name] = "it is no ELF library"
             elif not path.is_symlink():
                 names.append(name)
-        for name, (status, said) in zip(
-            names, self._run(list(map(self._load, names))), strict=True
-        ):
-            if status and _NEEDS_DRIVER.match(said):
+        self.checked += len(names)
+
+        scripts = [self._load_script(name) for name in names]
+        for name, (status, output) in zip(names, self._batches.texts(scripts), strict=True):
+            if status and _DRIVER_LIBRARY.match(output):
                 self.left_out[name] = "it needs NVIDIA's driver"
             elif status:
-                why = said.removeprefix(f"{self._install}/{name}: ") or f"exit status {status}"
-                self._complain("library", name, f"it does not load: {why}")
+                reason = output.removeprefix(f"{self._path(name)}: ") or f"exit status {status}"
+                self._add_finding("library", name, f"it does not load: {reason}")
 
-    def _load(self, name: str) -> str:
-        """A plugin in a folder of its own may take symbols from the program that loads it."""
-        how = "RTLD_NOW" if re.fullmatch(r"lib(64)?/lib[^/]+", name) else "RTLD_LAZY"
-        build = f'printf %s {shlex.quote(_LOADER)} >load.c && "$CC" -w -DHOW={how} load.c -ldl'
-        return f"{_IN_SCRATCH}{build} && ./a.out {self._path(name)}"
+    def _load_script(self, name: str) -> str:
+        # A plugin in a folder of its own may take symbols from the program that loads it.
+        binding = "RTLD_NOW" if _ORDINARY_LIBRARY.fullmatch(name) else "RTLD_LAZY"
+        inputs = assignments({"library": self._path(name), "binding": binding})
+        return inputs + read_script(__file__, "load-library.sh")
 
     def _check_headers(self, flags: Sequence[str]) -> None:
-        """Only an include that cannot be found counts: many headers refuse to be included alone."""
-        offered = [name for name in self._names if "/include/" in f"/{name}"]
-        names = list(filter(_HEADER.search, offered))
-        self.left_out |= dict.fromkeys(set(offered) - set(names), "it is no C or C++ header")
-        folders = sorted({"/".join(name.split("/")[:2]) for name in names if name.count("/") > 1})
-        options = f"-w -M -I{self._path('include')} {shlex.join(flags)}"
-        options += "".join(f" -idirafter {self._path(folder)}" for folder in folders)
-        options += ' ${CUDA_HOME:+-idirafter "$CUDA_HOME/include"}'
+        """Check that all that each header includes can be found.
 
-        def failures(
-            compiler: str, language: str, among: Sequence[str]
-        ) -> dict[str, re.Match[str]]:
-            start = f'LC_ALL=C "${compiler}" {options} -x {language}'
-            answers = self._batches.texts([f"{start} {self._path(n)} >/dev/null" for n in among])
-            found = {n: _MISSING.search(said) for n, (_, said) in zip(among, answers, strict=True)}
-            return {name: missing for name, missing in found.items() if missing}
-
-        as_cxx = failures("CXX", "c++", names)
-        as_c = failures("CC", "c", list(as_cxx))
-        # One that works as C may lack a header for C++ that is another project's.
-        broken = {
-            name: missing
-            for name, missing in as_cxx.items()
-            if name in as_c or self._places.namesakes(missing[3] or missing[4])
-        }
-        self.checked += len(names)
-        optional = self._only_under_a_condition(broken, names)
-        for name, missing in broken.items():
-            wanted = missing[3] or missing[4]
-            is_own = bool(self._places.namesakes(wanted))
-            if not is_own and _OF_ANOTHER_SYSTEM.fullmatch(wanted):
-                self.left_out[name] = "it is for another system"
-            elif not is_own and name in optional:
-                self.left_out[name] = (
-                    "it is included only under a condition that does not hold here"
-                )
+        No other error counts, since many headers refuse to be included alone.
+        """
+        headers = []
+        for name in self._names:
+            if "/include/" not in f"/{name}":
+                continue
+            if _HEADER.search(name):
+                headers.append(name)
             else:
-                words = missing[0].partition("fatal error: ")[2]
+                self.left_out[name] = "it is no C or C++ header"
+        self.checked += len(headers)
+
+        broken = self._broken_headers(headers, flags)
+        conditional = self._included_only_under_a_condition(broken, headers)
+        for name, missing in broken.items():
+            is_own = self._is_own_header(missing.wanted)
+            if not is_own and _HEADER_OF_ANOTHER_SYSTEM.fullmatch(missing.wanted):
+                self.left_out[name] = "it is for another system"
+            elif not is_own and name in conditional:
+                reason = "it is included only under a condition that does not hold here"
+                self.left_out[name] = reason
+            else:
                 finding = self._places.finding(
-                    "consumer", "header", missing[1], int(missing[2]), words
+                    "consumer", "header", missing.path, missing.line, missing.message
                 )
                 self.findings.append(finding)
 
-    def _only_under_a_condition(self, broken: Collection[str], names: Sequence[str]) -> set[str]:
-        """Find the broken headers that a sound one names, and so cannot have reached."""
-        found: set[str] = set()
-        includers = [name for name in names if name not in broken] if broken else []
+    def _broken_headers(
+        self, headers: Sequence[str], flags: Sequence[str]
+    ) -> dict[str, _MissingInclude]:
+        """Find the headers that include a file which is not there."""
+        options = self._preprocessor_options(headers, flags)
+        broken_as_cxx = self._missing_includes(f'"$CXX" {options} -x c++', headers)
+        broken_as_c = self._missing_includes(f'"$CC" {options} -x c', list(broken_as_cxx))
+        broken = {}
+        for name, missing in broken_as_cxx.items():
+            # A header that works as C may lack a header for C++ that is another project's.
+            if name in broken_as_c or self._is_own_header(missing.wanted):
+                broken[name] = missing
+        return broken
+
+    def _preprocessor_options(self, headers: Sequence[str], flags: Sequence[str]) -> str:
+        """Write the options that follow a header's includes, with each folder a user may add."""
+        subfolders = set()  # such as include/foo
+        for name in headers:
+            parts = name.split("/")
+            if len(parts) > 2:
+                subfolders.add("/".join(parts[:2]))
+        options = f"-w -M -I{self._quoted_path('include')} {shlex.join(flags)}"
+        for folder in sorted(subfolders):
+            options += f" -idirafter {self._quoted_path(folder)}"
+        return options + ' ${CUDA_HOME:+-idirafter "$CUDA_HOME/include"}'
+
+    def _missing_includes(
+        self, preprocess: str, headers: Sequence[str]
+    ) -> dict[str, _MissingInclude]:
+        """Run the command `preprocess` on each header, and return the includes that it missed."""
+        commands = [
+            f"LC_ALL=C {preprocess} {self._quoted_path(name)} >/dev/null" for name in headers
+        ]
+        missing_by_header = {}
+        for name, (_, output) in zip(headers, self._batches.texts(commands), strict=True):
+            error = _INCLUDE_NOT_FOUND.search(output)
+            if error:
+                missing_by_header[name] = _MissingInclude(
+                    path=error["path"],
+                    line=int(error["line"]),
+                    wanted=error["of_gcc"] or error["of_clang"],
+                    message=error[0].partition("fatal error: ")[2],
+                )
+        return missing_by_header
+
+    def _is_own_header(self, path: str) -> bool:
+        """Say whether the project's sources have a file with this basename."""
+        return bool(self._places.namesakes(path))
+
+    def _included_only_under_a_condition(
+        self, broken: Collection[str], headers: Sequence[str]
+    ) -> set[str]:
+        """Find the broken headers that a sound header names, directly or through others.
+
+        The sound header would be broken too, had the preprocessor reached that #include.
+        """
+        conditional: set[str] = set()
+        if not broken:
+            return conditional
+        includers = [name for name in headers if name not in broken]
         while includers:
             text = "\n".join((self._copy / name).read_text("latin-1") for name in includers)
-            endings = tuple(f"/{each}" for each in _INCLUDE.findall(text))
-            includers = [name for name in broken if name not in found and name.endswith(endings)]
-            found.update(includers)
-        return found
-
-    def _run(self, commands: Sequence[str]) -> list[tuple[int, str]]:
-        self.checked += len(commands)
-        return self._batches.texts(commands)
+            endings = tuple(f"/{included}" for included in _INCLUDE_LINE.findall(text))
+            remaining = [name for name in broken if name not in conditional]
+            includers = [name for name in remaining if name.endswith(endings)]
+            conditional.update(includers)
+        return conditional
 
     def _path(self, name: str) -> str:
-        return shlex.quote(f"{self._install}/{name}")
+        """Return the path of an installed file in the workspace."""
+        return f"{self._install}/{name}"
 
-    def _line_with(self, start: str, name: str) -> int:
+    def _quoted_path(self, name: str) -> str:
+        return shlex.quote(self._path(name))
+
+    def _line_starting(self, start: str, name: str) -> int:
+        """Return the number of a file's first line that has this start, or else 1."""
         lines = (self._copy / name).read_text("latin-1").splitlines()
-        return next((number for number, line in enumerate(lines, 1) if line.startswith(start)), 1)
+        for number, line in enumerate(lines, 1):
+            if line.startswith(start):
+                return number
+        return 1
 
-    def _complain(self, rule: str, name: str, message: str, line: int = 1) -> None:
-        path = posixpath.normpath(f"{self._install}/{name}")
-        finding = self._places.finding("consumer", rule, path, line, " ".join(message.split()))
-        self.findings.append(finding)
+    def _add_finding(self, rule: str, name: str, message: str, line: int = 1) -> None:
+        path = posixpath.normpath(self._path(name))
+        on_one_line = " ".join(message.split())
+        self.findings.append(self._places.finding("consumer", rule, path, line, on_one_line))

@@ -1,100 +1,159 @@
-"""Which branches of each file's `#if` lines a run's compiles did not take."""
+"""Finds the branches of each file's `#if` lines that a run's compiles did not take."""
 
 import bisect
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from pipelines.project.snapshot import Snapshot
 from pipelines.results.untested import Branch, UntakenBranches
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.support.text import decode_text
 
-_COMMENT_OR_TEXT = re.compile(
+# A comment, a string or a character. The last two are matched so that "//" in them is no comment.
+_COMMENT_OR_LITERAL = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL
 )
-_LINE = re.compile(r"(?:\\\n|[^\n])*\n")
+# A line, with all that a backslash at its end joins to it
+_LOGICAL_LINE = re.compile(r"(?:\\\n|[^\n])*\n")
+# "#  ifdef HAVE_CUDA"
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)(.*)", re.DOTALL)
-_SHOWN = ("define", "undef", "include", "include_next")  # others leave nothing to see
+# "DEBUG" or "!defined(DEBUG)", which `!` negates without parentheses
+_SIMPLE_CONDITION = re.compile(r"!?(\w+|defined ?\(\w+\))")
+
+_DIRECTIVES_WITH_OUTPUT = ("define", "undef", "include", "include_next")
+"""The other directives leave nothing to see in the preprocessor's output."""
+
+
+class _LogicalLine(NamedTuple):
+    """A line as the preprocessor sees it: without comments, and with its continuations."""
+
+    number: int
+    directive: str
+    """Such as "ifdef". Empty for a line that is no directive."""
+    argument: str
+    gives_output: bool
+    """Whether the line shows in the preprocessor's output, if its branch is taken."""
 
 
 @dataclasses.dataclass
-class _Span:
+class _BranchSpan:
     """A branch, from its directive to the next one of its level."""
 
     branch: Branch
-    earlier: list[str]
-    """The conditions of this branch and those before it."""
+    conditions: list[str]
+    """The conditions of this branch, and of the earlier branches of the same `#if`."""
     end: int = 0
+    """The line of the directive that ends the branch, or 0 until that is found."""
     has_code: bool = False
 
 
 def untaken_branches(
     lines: Mapping[str, set[int]], places: SourceLocator, snapshot: Snapshot
 ) -> UntakenBranches:
-    """`lines` has those that gave output, for each path of the tree that a compile read."""
-    shown: dict[str, set[int]] = {}
+    """Find the untaken branches of each source file that a run compiled or included.
+
+    `lines` has the numbers of the lines that gave output, for each path that a compile read.
+    """
+    lines_by_source: dict[str, set[int]] = {}
     for path, numbers in lines.items():
-        if name := places.source(path):
-            shown.setdefault(name, set()).update(numbers)
+        source = places.source(path)
+        if source:
+            lines_by_source.setdefault(source, set()).update(numbers)
     return {
-        places.in_repository(name): untaken_in(snapshot.read(name), sorted(numbers))
-        for name, numbers in sorted(shown.items())
+        places.in_repository(source): untaken_in(snapshot.read(source), sorted(numbers))
+        for source, numbers in sorted(lines_by_source.items())
     }
 
 
-def untaken_in(source: bytes, shown: list[int]) -> list[Branch]:
-    """List the branches that have code, none of which is on the lines that gave output."""
-    return [
-        span.branch
-        for span in _spans(source)
-        if span.has_code
-        and bisect.bisect_right(shown, span.branch.line) == bisect.bisect_left(shown, span.end)
-    ]
+def untaken_in(source: bytes, compiled_lines: list[int]) -> list[Branch]:
+    """List the branches that have code, none of which is on the sorted `compiled_lines`."""
+    untaken = []
+    for span in _branch_spans(source):
+        first_inside = bisect.bisect_right(compiled_lines, span.branch.line)
+        first_after = bisect.bisect_left(compiled_lines, span.end)
+        if span.has_code and first_inside == first_after:
+            untaken.append(span.branch)
+    return untaken
 
 
 @functools.lru_cache(maxsize=256)
-def _spans(source: bytes) -> list[_Span]:
-    text = decode_text(source).replace("\r\n", "\n") + "\n"
-    text = _COMMENT_OR_TEXT.sub(
-        lambda m: "\\\n" * m[0].count("\n") if m[0][0] == "/" else m[0], text
-    )
-    spans: list[_Span] = []
-    around: list[_Span] = []
-    number = 1
-    for line in _LINE.findall(text):
-        directive = _DIRECTIVE.match(joined := line.replace("\\\n", " "))
-        word, rest = (directive[1], " ".join(directive[2].split())) if directive else ("", "")
-        earlier: list[str] = []
-        if around and (word.startswith("el") or word == "endif"):
-            around[-1].end = number
-            earlier = around.pop().earlier
-        if word.startswith(("if", "el")):
-            own = [] if word == "else" else [_condition(word, rest)]
-            condition = " && ".join([*map(_negated, earlier), *map(_whole, own)])
-            inside = around[-1].branch.line if around else 0
-            branch = Branch(line=number, condition=condition, inside=inside)
-            around.append(_Span(branch, earlier + own))
-            spans.append(around[-1])
-        elif word in _SHOWN or (joined.strip() and not directive):
-            for span in around:
+def _branch_spans(source: bytes) -> list[_BranchSpan]:
+    """List the branches of a source file. A branch that never ends is left out."""
+    spans: list[_BranchSpan] = []
+    open_spans: list[_BranchSpan] = []  # the innermost is last
+    for line in _logical_lines(source):
+        is_alternative = line.directive.startswith("el")  # else, elif, elifdef or elifndef
+        earlier_conditions: list[str] = []
+        if open_spans and (is_alternative or line.directive == "endif"):
+            ended = open_spans.pop()
+            ended.end = line.number
+            earlier_conditions = ended.conditions
+        if is_alternative or line.directive.startswith("if"):
+            enclosing_line = open_spans[-1].branch.line if open_spans else 0
+            started = _start_branch(line, earlier_conditions, enclosing_line)
+            open_spans.append(started)
+            spans.append(started)
+        elif line.gives_output:
+            for span in open_spans:
                 span.has_code = True
-        number += line.count("\n")
     return [span for span in spans if span.end]
 
 
-def _condition(word: str, rest: str) -> str:
-    if word.endswith("ndef"):
-        return f"!defined({rest})"
-    return f"defined({rest})" if word.endswith("def") else rest
+def _logical_lines(source: bytes) -> Iterator[_LogicalLine]:
+    text = decode_text(source).replace("\r\n", "\n") + "\n"
+    text = _COMMENT_OR_LITERAL.sub(_drop_if_comment, text)
+    number = 1
+    for line in _LOGICAL_LINE.findall(text):
+        joined = line.replace("\\\n", " ")
+        match = _DIRECTIVE.match(joined)
+        if match:
+            directive = match[1]
+            argument = " ".join(match[2].split())
+            yield _LogicalLine(number, directive, argument, directive in _DIRECTIVES_WITH_OUTPUT)
+        else:
+            yield _LogicalLine(number, "", "", gives_output=bool(joined.strip()))
+        number += line.count("\n")
 
 
-def _whole(condition: str) -> str:
-    return f"({condition})" if "||" in condition else condition
+def _drop_if_comment(match: re.Match[str]) -> str:
+    """Replace a comment by a continuation for each of its line breaks, to keep lines' numbers."""
+    text = match[0]
+    if text.startswith("/"):
+        return "\\\n" * text.count("\n")
+    return text
+
+
+def _start_branch(
+    line: _LogicalLine, earlier_conditions: Sequence[str], enclosing_line: int
+) -> _BranchSpan:
+    """Make the branch that a directive starts. It is taken only if no earlier branch is."""
+    conditions = list(earlier_conditions)
+    requirements = [_negated(condition) for condition in earlier_conditions]
+    if line.directive != "else":
+        own = _condition(line)
+        conditions.append(own)
+        if "||" in own:
+            own = f"({own})"
+        requirements.append(own)
+    branch = Branch(line=line.number, condition=" && ".join(requirements), inside=enclosing_line)
+    return _BranchSpan(branch, conditions)
+
+
+def _condition(line: _LogicalLine) -> str:
+    """Write a directive's condition as `#if` would: defined(X) for `#ifdef X`."""
+    if line.directive.endswith("ndef"):
+        return f"!defined({line.argument})"
+    if line.directive.endswith("def"):
+        return f"defined({line.argument})"
+    return line.argument
 
 
 def _negated(condition: str) -> str:
-    if re.fullmatch(r"!?(\w+|defined ?\(\w+\))", condition):
-        return condition[1:] if condition[0] == "!" else f"!{condition}"
-    return f"!({condition})"
+    if not _SIMPLE_CONDITION.fullmatch(condition):
+        return f"!({condition})"
+    if condition.startswith("!"):
+        return condition.removeprefix("!")
+    return f"!{condition}"

@@ -1,62 +1,87 @@
-"""Which lines a run's compiles let through the preprocessor. Only `untested` needs to know."""
+"""Finds the lines that a run's compiles let through the preprocessor. Only `untested` asks."""
 
 import posixpath
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.compiles import CompileCommand
 from pipelines.runner.sites.cell.wrappers import Wrappers
 from pipelines.runner.spec.layout import BIN, OURS
+from pipelines.support.shell import assignments, read_script
 
 _EVERY_LINE = range(1, 100_000)
-_NAMES_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
+_OPTIONS_BEFORE_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
+_NVCC_PASSES_TO_OUTPUT = 'exec "$0" "$@" -Xcompiler -dD,-dI >"$OUTPUT"'
+
+
+class _LineScan(NamedTuple):
+    """A compile, cut down to what the preprocessor needs. Equal ones are scanned once."""
+
+    folder: str
+    file: str
+    arguments: tuple[str, ...]
+    """The compiler is the first."""
 
 
 def lines_compiled(
     batches: BatchRunner, commands: Sequence[CompileCommand], wrappers: Wrappers
 ) -> dict[str, set[int]]:
-    """Map each path that the commands read to its lines that gave output."""
-    scans = list({(c.directory, c.file, tuple(_without_outputs(c))): None for c in commands})
-    texts = [_scan(number, each[0], each[2], wrappers) for number, each in enumerate(scans)]
-    found: dict[str, set[int]] = {}
-    with batches.run(texts) as outcomes:
-        for (folder, file, _), outcome in zip(scans, outcomes, strict=True):
-            if outcome.status:  # it is gone, or cannot be read alone, so none is called untested
-                found.setdefault(file, set()).update(_EVERY_LINE)
+    """Map each path that the commands read to the numbers of its lines that gave output."""
+    scans = list(dict.fromkeys(_scan_of(command) for command in commands))
+    scripts = [_scan_script(number, scan, wrappers) for number, scan in enumerate(scans)]
+    lines: dict[str, set[int]] = {}
+    with batches.run(scripts) as outcomes:
+        for scan, outcome in zip(scans, outcomes, strict=True):
+            if outcome.status:
+                # The file is gone, or cannot be read alone, so call none of it untested.
+                lines.setdefault(scan.file, set()).update(_EVERY_LINE)
                 continue
-            rows = filter(None, outcome.text.splitlines())
-            for first, last, path in (row.split(" ", 2) for row in rows):
-                shown = found.setdefault(posixpath.join(folder, path), set())
-                shown.update(range(int(first), int(last) + 1))
-    return found
+            for row in outcome.text.splitlines():
+                if not row:
+                    continue
+                first, last, path = row.split(" ", 2)
+                numbers = lines.setdefault(posixpath.join(scan.folder, path), set())
+                numbers.update(range(int(first), int(last) + 1))
+    return lines
 
 
-def _scan(number: int, folder: str, words: Sequence[str], wrappers: Wrappers) -> str:
-    root = wrappers.cell.folders.root
-    program = f"{root}/{BIN}/branches"
-    output = f"{root}/{OURS}/lines-{number}.o"
-    variables = [f"OUTPUT={output}", f"CCACHE_PREFIX={program}", "CCACHE_DEPEND=1"]
-    start = shlex.quote(program)
-    outputs = ["-c", "-MD", "-MF", f"{output}.d", "-o", output]
-    if words[0] == "nvcc":
-        each_pass = 'exec "$0" "$@" -Xcompiler -dD,-dI >"$OUTPUT"'
-        passes = f"{root}/{BIN}/nvcc-passes"
-        words = ["bash", "-c", each_pass, passes, wrappers.nvcc, *words[1:]]
-        outputs = []
-    elif wrappers.ccache:
-        variables += wrappers.ccache.variables("lines")
-        start = f'"$(type -p ccache || echo {start})"'
-    arguments = shlex.join([*words, *outputs])
-    prepare = f"cd {shlex.quote(folder)} && export {shlex.join(variables)}"
-    return f'{prepare} && {start} {arguments} &>/dev/null && cat "$OUTPUT"'
-
-
-def _without_outputs(command: CompileCommand) -> Iterator[str]:
-    for before, word in zip(["", *command.arguments], command.arguments, strict=False):
-        is_output = before in _NAMES_AN_OUTPUT or word.startswith(("-o", "-M", "-Wp,-M"))
+def _scan_of(command: CompileCommand) -> _LineScan:
+    """Drop the arguments of a compile that say what it writes, or that are for the linker."""
+    kept = []
+    previous = ""
+    for word in command.arguments:
+        is_output = previous in _OPTIONS_BEFORE_AN_OUTPUT or word.startswith(("-o", "-M", "-Wp,-M"))
         is_for_linker = word.startswith(("-l", "-L", "-Wl,")) or word.endswith((".o", ".a", ".so"))
-        if not (
-            is_output or is_for_linker or (word in ("-c", "--coverage") and before != "-Xcompiler")
-        ):
-            yield word
+        asks_for_files = word in ("-c", "--coverage") and previous != "-Xcompiler"
+        if not (is_output or is_for_linker or asks_for_files):
+            kept.append(word)
+        previous = word
+    return _LineScan(command.directory, command.file, tuple(kept))
+
+
+def _scan_script(number: int, scan: _LineScan, wrappers: Wrappers) -> str:
+    """Write the bash for one scan. `number` gives it an output file of its own."""
+    root = wrappers.cell.folders.root
+    scanner = f"{root}/{BIN}/branches"
+    output = f"{root}/{OURS}/lines-{number}.o"
+    variables = [f"OUTPUT={output}", f"CCACHE_PREFIX={scanner}", "CCACHE_DEPEND=1"]
+    uses_ccache = False
+    if scan.arguments[0] == "nvcc":
+        passes = [f"{root}/{BIN}/nvcc-passes", wrappers.nvcc, *scan.arguments[1:]]
+        compile_command = ["bash", "-c", _NVCC_PASSES_TO_OUTPUT, *passes]
+    else:
+        compile_command = [*scan.arguments, "-c", "-MD", "-MF", f"{output}.d", "-o", output]
+        if wrappers.ccache:
+            variables += wrappers.ccache.variables("lines")
+            uses_ccache = True
+    inputs = assignments(
+        {
+            "folder": scan.folder,
+            "scanner": scanner,
+            "uses_ccache": uses_ccache,
+            "variables": variables,
+            "compile": compile_command,
+        }
+    )
+    return inputs + read_script(__file__, "scan.sh")
