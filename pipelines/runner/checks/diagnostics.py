@@ -1,8 +1,9 @@
-"""Messages in the form that compilers use, and that analysers have copied."""
+"""Reads warnings and errors in the form that compilers use, and that analysers have copied."""
 
 import posixpath
 import re
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,83 +13,133 @@ from pipelines.runner.checks.places import SourceLocator
 from pipelines.support.text import printable
 
 COMPILER = "compiler"
+"""The tool that the findings of the compiler are filed under."""
 
-_MOST = 50_000
-_LONGEST_LINE = 1200
-_FORMS = [
-    re.compile(rf"(?P<path>\S[^:]*){rest}")
-    for rest in (
-        r":(?P<line>\d+):(?:\d+:)? (?:warning|error): (?P<text>.+) \[(?P<rule>[^\] ]+)\]",
-        r":(?P<line>\d+):\d+: warning: (?P<text>.+)(?P<rule>)",  # no option turns it off
-        r"\((?P<line>\d+)\): warning (?P<rule>#\d+)-D: (?P<text>.+)",  # nvcc's
-    )
-]
+_MOST_MESSAGES = 50_000
+_LONGEST_TEXT = 300
+# A very long line keeps its start, which has the path, and its end, which has the rule.
+_KEPT_LINE_START = 1200
+_KEPT_LINE_END = 200
+
+_PATH = r"(?P<path>\S[^:]*)"
+_MESSAGE_FORMS = (
+    # "a.c:3:7: warning: unused variable 'x' [-Wunused-variable]"
+    re.compile(
+        _PATH + r":(?P<line>\d+):(?:\d+:)? (?:warning|error): (?P<text>.+) \[(?P<rule>[^\] ]+)\]"
+    ),
+    # 'a.c:3:9: warning: "X" redefined', which no option turns off
+    re.compile(_PATH + r":(?P<line>\d+):\d+: warning: (?P<text>.+)(?P<rule>)"),
+    # 'a.cu(3): warning #177-D: variable "x" was declared but never referenced', from nvcc
+    re.compile(_PATH + r"\((?P<line>\d+)\): warning (?P<rule>#\d+)-D: (?P<text>.+)"),
+)
+# "    3 |", before the line of source that a compiler repeats
+_LINE_NUMBER_MARGIN = re.compile(r"^ *\d+ \|")
+# "-Werror=" in gcc's "-Werror=shadow", or "-Werror,-W" in clang's "-Werror,-Wshadow"
+_WERROR_PREFIX = re.compile(r"^-Werror(=|,-W)")
 
 
 class Message(msgspec.Struct, frozen=True):
-    """One warning or error, with the line after it, in which a compiler repeats the source."""
+    """One warning or error of a compiler or an analyser."""
 
     path: str
     line: int
     rule: str
     text: str
     echo: str = ""
+    """The next line of the log, in which a compiler repeats the source."""
 
     @property
     def is_compilers(self) -> bool:
+        """Whether the compiler gave the message, and not an analyser."""
         return self.rule.startswith(("-W", "#")) or not self.rule
+
+
+class _MessageKey(NamedTuple):
+    """What two messages share if one only repeats the other, as for a header's warning."""
+
+    path: str
+    line: int
+    rule: str
+    echo: str
 
 
 class Diagnostics:
     """A log watcher that keeps each warning, and each error that names its rule."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[str, int, str, str], Message] = {}
-        self._last: Message | None = None
+        self._messages: dict[_MessageKey, Message] = {}
+        self._pending: Message | None = None
+        """The message on the last line, whose echo is still to come."""
 
     def __call__(self, lines: bytes) -> None:
-        if not (self._last or b"warning" in lines or b"error: " in lines):
+        if not (self._pending or b"warning" in lines or b"error: " in lines):
             return
         for line in lines.splitlines():
-            text = printable(line[:_LONGEST_LINE] + line[_LONGEST_LINE:][-200:])
-            message = _message_in(text)
-            self._keep_last("" if message else re.sub(r"^ *\d+ \|", "", text).strip())
-            self._last = message
+            text = printable(line[:_KEPT_LINE_START] + line[_KEPT_LINE_START:][-_KEPT_LINE_END:])
+            message = _parse_message(text)
+            echo = "" if message else _LINE_NUMBER_MARGIN.sub("", text).strip()
+            self._keep_pending(echo)
+            self._pending = message
 
     def messages(self) -> list[Message]:
-        self._keep_last("")
-        if len(self._seen) > _MOST:
-            fix = "Turn off the noisiest of their rules."
-            raise RunFailure(f"there are more than {_MOST:,} warnings", fix, category="test")
-        return list(self._seen.values())
+        """List the distinct messages so far, or raise RunFailure if there are too many."""
+        self._keep_pending(echo="")
+        if len(self._messages) > _MOST_MESSAGES:
+            cause = f"there are more than {_MOST_MESSAGES:,} warnings"
+            raise RunFailure(cause, "Turn off the noisiest of their rules.", category="test")
+        return list(self._messages.values())
 
     def warnings(self, places: SourceLocator, folders: Collection[str]) -> Iterator[Finding | str]:
-        """Yield the compiler's, or for one in no source its path. It was called in `folders`."""
-        for each in (each for each in self.messages() if each.is_compilers):
-            # Each compiler names a warning alike, made an error or not.
-            rule = re.sub(r"^-Werror(=|,-W)", "-W", each.rule).removesuffix("=") or "warning"
-            paths = _sources_of(each, places, folders)
-            yield from (places.finding(COMPILER, rule, p, each.line, each.text) for p in paths)
+        """Yield a finding for each warning of the compiler, which was called in `folders`.
+
+        For a warning that is in no source of the project, yield the path instead.
+        """
+        for message in self.messages():
+            if not message.is_compilers:
+                continue
+            # A warning has one name, whichever compiler gave it and whether or not as an error.
+            rule = _WERROR_PREFIX.sub("-W", message.rule).removesuffix("=") or "warning"
+            paths = _source_paths(message, places, folders)
+            for path in paths:
+                yield places.finding(COMPILER, rule, path, message.line, message.text)
             if not paths:
-                yield each.path
+                yield message.path
 
-    def _keep_last(self, echo: str) -> None:
-        if (last := self._last) and len(self._seen) <= _MOST:
-            key = last.path, last.line, last.rule, echo
-            self._seen.setdefault(key, msgspec.structs.replace(last, echo=echo))
-        self._last = None
-
-
-def _message_in(text: str) -> Message | None:
-    found = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    return found and Message(found["path"], int(found["line"]), found["rule"], found["text"][:300])
+    def _keep_pending(self, echo: str) -> None:
+        message = self._pending
+        self._pending = None
+        if message and len(self._messages) <= _MOST_MESSAGES:
+            key = _MessageKey(message.path, message.line, message.rule, echo)
+            self._messages.setdefault(key, msgspec.structs.replace(message, echo=echo))
 
 
-def _sources_of(message: Message, places: SourceLocator, folders: Collection[str]) -> list[str]:
-    """Find the file. Of several that a relative path may mean, take those that have the line."""
-    if len(places.namesakes(message.path)) < 2 or message.path.startswith("/"):
+def _parse_message(line: str) -> Message | None:
+    for form in _MESSAGE_FORMS:
+        match = form.fullmatch(line)
+        if match:
+            text = match["text"][:_LONGEST_TEXT]
+            return Message(match["path"], int(match["line"]), match["rule"], text)
+    return None
+
+
+def _source_paths(message: Message, places: SourceLocator, folders: Collection[str]) -> list[str]:
+    """Find the source that a message is about.
+
+    A relative path may mean a file in any of `folders`. Then take the files whose line is the one
+    that the compiler repeated, or else all of them.
+    """
+    is_ambiguous = not message.path.startswith("/") and len(places.namesakes(message.path)) > 1
+    if not is_ambiguous:
         return [message.path] if places.source(message.path) else []
-    paths = (posixpath.join(folder, message.path) for folder in folders)
-    own = {name: path for path in paths if (name := places.source(path))}
-    fitting = (name for name in own if places.text_at(name, message.line) == message.echo)
-    return [own[name] for name in list(fitting) or own]
+
+    path_by_source = {}
+    for folder in folders:
+        path = posixpath.join(folder, message.path)
+        source = places.source(path)
+        if source:
+            path_by_source[source] = path
+    with_the_line = []
+    for source, path in path_by_source.items():
+        if places.text_at(source, message.line) == message.echo:
+            with_the_line.append(path)
+    return with_the_line or list(path_by_source.values())

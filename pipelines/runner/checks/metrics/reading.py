@@ -1,4 +1,4 @@
-"""The figures of one run: from its output by a pattern, or from a benchmark's JSON."""
+"""Reads the measurements of one run: from its output by a pattern, or from a benchmark's JSON."""
 
 import json
 import math
@@ -12,21 +12,42 @@ from pipelines.errors import RunFailure
 from pipelines.results.result import Measurement
 
 _MOST_BYTES = 64 << 20
-_STARTS_JSON = re.compile(r'\{\s*"(?:context|version)"\s*:')
-_IN_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_OF_NCCL = {"busbw": "bus_bw", "algbw": "alg_bw", "time": "time", "cputime": "cpu_time"}
-_NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+# '{"context":' from Google Benchmark, or '{"version":' from nccl-tests
+_JSON_START = re.compile(r'\{\s*"(?:context|version)"\s*:')
+# "1,234,567.8"
+_NUMBER_WITH_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+# "BM_copy/4096/threads:2". The size is the last plain number, and options may come after it.
+_NAME_WITH_SIZE = re.compile(r"(?P<start>.+)/(?P<size>\d+)(?P<options>(?:/.*)?)")
+
+_NCCL_COLUMNS = {"busbw": "bus_bw", "algbw": "alg_bw", "time": "time", "cputime": "cpu_time"}
+_NANOSECONDS_PER_UNIT = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+_Row = dict[str, Any]
+"""One result in a benchmark's JSON."""
+
+
+class _Reading(NamedTuple):
+    """One number as the output has it, before it is checked and named."""
+
+    value: object
+    label: str = ""
+    """What tells it from the metric's other numbers, such as the name of a benchmark."""
+    size: int | None = None
+    unit: str | None = None
+    better: Literal["higher", "lower"] | None = None
 
 
 def print_json_files(folder: str, stamp: str) -> str:
-    """Write bash that prints, and removes, the benchmarks' files that are newer than a file."""
-    is_known = """-exec grep -qE '"(benchmarks|nccl_version)"' {} \\;"""
-    new = f"{shlex.quote(folder)}/ -name '*.json' -newermc {shlex.quote(stamp)}"
-    return f"find {new} {is_known} -exec cat {{}} \\; -delete"
+    """Write bash that prints, and removes, benchmarks' JSON files newer than the file `stamp`."""
+    is_new_json = f"-name '*.json' -newermc {shlex.quote(stamp)}"
+    is_of_a_benchmark = """-exec grep -qE '"(benchmarks|nccl_version)"' {} \\;"""
+    print_and_remove = "-exec cat {} \\; -delete"
+    return f"find {shlex.quote(folder)}/ {is_new_json} {is_of_a_benchmark} {print_and_remove}"
 
 
 class Output:
-    """A sink for all that a run has printed, and then for those files."""
+    """A sink for all that a run prints, and then for its benchmarks' JSON files."""
 
     def __init__(self) -> None:
         self._data = bytearray()
@@ -36,125 +57,165 @@ class Output:
             self._data += data
 
     def figures(self, metrics: Mapping[str, Metric]) -> dict[str, Measurement]:
-        """Raise RunFailure for a metric that is absent, or no number."""
+        """Return the measurements of these metrics, by their full names.
+
+        Raise RunFailure for a metric that is absent, or no number.
+        """
         if len(self._data) > _MOST_BYTES:
             raise _unreadable(f"a job with metrics may print {_MOST_BYTES >> 20} MiB")
         text = self._data.decode(errors="replace")
-        found: dict[str, Measurement] = {}
+        measurements: dict[str, Measurement] = {}
         for name, metric in metrics.items():
-            read = _matched if metric.match else _of_benchmarks
-            readings = list(read(str(name), metric, text))
-            if not readings:
-                where = "no line matches it" if metric.match else "no benchmark's JSON has it"
-                raise _unreadable(f'the metric "{name}" is absent: {where}')
-            for reading in readings:
-                figure = _figure(str(name), metric, reading)
-                found[figure.name] = _worse(metric, found.get(figure.name, figure), figure)
-        return found
+            for reading in _readings(str(name), metric, text):
+                measurement = _measurement(str(name), metric, reading)
+                earlier = measurements.get(measurement.name, measurement)
+                measurements[measurement.name] = _worse(metric, earlier, measurement)
+        return measurements
 
 
-class _Reading(NamedTuple):
-    """One number, as it was written."""
+def _readings(name: str, metric: Metric, text: str) -> list[_Reading]:
+    """Find a metric's numbers in a run's output, or raise RunFailure if there are none."""
+    if metric.match:
+        matches = re.finditer(str(metric.match), text, re.MULTILINE)
+        readings = [_Reading(match[1]) for match in matches]
+        why_absent = "no line matches it"
+    else:
+        readings = list(_json_readings(name, metric, text))
+        why_absent = "no benchmark's JSON has it"
+    if not readings:
+        raise _unreadable(f'the metric "{name}" is absent: {why_absent}')
+    return readings
 
-    value: object
-    label: str = ""
-    size: int | None = None
-    unit: str | None = None
-    better: Literal["higher", "lower"] | None = None
 
-
-def _figure(name: str, metric: Metric, reading: _Reading) -> Measurement:
+def _measurement(name: str, metric: Metric, reading: _Reading) -> Measurement:
+    """Check a reading, and complete it with the metric's settings."""
     full_name = "/".join(str(part) for part in (name, reading.label, reading.size) if part)
-    text = str(reading.value)
-    try:
-        value = float(text.replace(",", "") if _IN_THOUSANDS.fullmatch(text) else text)
-    except ValueError:
-        value = math.nan
+    value = _parse_number(str(reading.value))
     if not math.isfinite(value):
         raise _unreadable(f'the metric "{full_name}" is "{reading.value}", which is no number')
     better = metric.better or reading.better
     if metric.max_regression and not better:
         cause = f'it is not known whether a higher "{name}" is better'
         raise RunFailure(cause, "Set better to higher or lower.", category="test")
+    unit = metric.unit or reading.unit
     return Measurement(
         name=full_name,
         metric=name,
         value=value,
-        unit=str(metric.unit or reading.unit or "") or None,
+        unit=str(unit) if unit else None,
         size=reading.size or None,
         better=better,
     )
 
 
-def _worse(metric: Metric, one: Measurement, other: Measurement) -> Measurement:
-    """Of two readings of one figure, as from two ranks, the worse counts."""
-
-    def badness(figure: Measurement) -> tuple[bool, float]:
-        sign = {"higher": -1, "lower": 1, None: 0}[figure.better]
-        return bool(metric.objection(figure.value)), sign * figure.value
-
-    return max(other, one, key=badness)
-
-
-def _matched(name: str, metric: Metric, text: str) -> Iterator[_Reading]:
-    for found in re.finditer(str(metric.match), text, re.MULTILINE):
-        yield _Reading(found[1])
+def _parse_number(text: str) -> float:
+    """Read a number that may have commas between its thousands. Return NaN if it is none."""
+    if _NUMBER_WITH_COMMAS.fullmatch(text):
+        text = text.replace(",", "")
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
-def _of_benchmarks(name: str, metric: Metric, text: str) -> Iterator[_Reading]:
-    for start in _STARTS_JSON.finditer(text):
+def _worse(metric: Metric, earlier: Measurement, later: Measurement) -> Measurement:
+    """Choose the worse of two measurements with one name, as from two ranks, or else the later."""
+
+    def badness(measurement: Measurement) -> tuple[bool, float]:
+        is_out_of_bounds = bool(metric.objection(measurement.value))
+        sign = {"higher": -1, "lower": 1, None: 0}[measurement.better]
+        return is_out_of_bounds, sign * measurement.value
+
+    return earlier if badness(earlier) > badness(later) else later
+
+
+def _json_readings(name: str, metric: Metric, text: str) -> Iterator[_Reading]:
+    """Read a metric from each document of Google Benchmark or nccl-tests that is in the text."""
+    for start in _JSON_START.finditer(text):
         try:
             document, _ = json.JSONDecoder().raw_decode(text, start.start())
-            yield from _of_google(name, metric, document.get("benchmarks", []))
-            yield from _of_nccl_tests(name, document.get("results", []))
+            yield from _google_benchmark_readings(name, metric, document.get("benchmarks", []))
+            yield from _nccl_tests_readings(name, document.get("results", []))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise _unreadable(f"a benchmark's JSON cannot be read: {error!r}") from None
 
 
-def _of_google(name: str, metric: Metric, rows: list[dict[str, Any]]) -> Iterator[_Reading]:
-    """The metric's name chooses a column, or a benchmark. Else each gives its real time."""
-    key = next((key for key in (name, name.replace("-", "_")) if any(key in r for r in rows)), None)
-    is_no_time = (
-        name.endswith("second") or metric.better == "higher" or (metric.min and not metric.max)
-    )
-    if is_no_time and not key:
-        return
-    medians = [row for row in rows if row.get("aggregate_name") == "median"]
-    repeated = {row["run_name"] for row in medians}
-    single = [row for row in rows if row.get("run_type") != "aggregate"]
-    chosen = [*medians, *(row for row in single if row.get("run_name") not in repeated)]
-    for row in [row for row in chosen if row["name"].partition("/")[0] == name] or chosen:
-        label, size = _without_size(row.get("run_name", row["name"]))
+def _google_benchmark_readings(name: str, metric: Metric, rows: list[_Row]) -> Iterator[_Reading]:
+    """Read Google Benchmark's rows.
+
+    The metric's name chooses a column, or a benchmark. If it names no column, the real time counts.
+    """
+    column = _column_named(name, rows)
+    if not column:
+        if _cannot_be_a_time(name, metric):
+            return
+        column = "real_time"
+
+    for row in _chosen_rows(name, rows):
+        row_name: str = row["name"]
+        label, size = _split_off_size(row.get("run_name", row_name))
         if row.get("error_occurred"):
-            raise _unreadable(f"the benchmark {row['name']} failed: {row.get('error_message')}")
+            raise _unreadable(f"the benchmark {row_name} failed: {row.get('error_message')}")
         if row.get("skipped"):
-            raise _unreadable(f"the benchmark {row['name']} was skipped: {row.get('skip_message')}")
-        column = key or "real_time"
-        label = "" if label == name else label
+            raise _unreadable(f"the benchmark {row_name} was skipped: {row.get('skip_message')}")
+        if label == name:
+            label = ""
         if column in ("real_time", "cpu_time"):
-            value = row[column] * _NANOSECONDS[row["time_unit"]]
-            yield _Reading(value, label, size, "ns", "lower")
+            nanoseconds = row[column] * _NANOSECONDS_PER_UNIT[row["time_unit"]]
+            yield _Reading(nanoseconds, label, size, unit="ns", better="lower")
         elif column in row:
             is_rate = column.endswith("_per_second")
             yield _Reading(row[column], label, size, better="higher" if is_rate else None)
 
 
-def _without_size(name: str) -> tuple[str, int | None]:
-    """The size is the last plain number. Options such as `threads:2` may come after it."""
-    found = re.fullmatch(r"(.+)/(\d+)((?:/.*)?)", name)
-    return (found[1] + found[3], int(found[2])) if found else (name, None)
+def _column_named(name: str, rows: list[_Row]) -> str | None:
+    """Find the column that has a metric's name, perhaps with underscores for its hyphens."""
+    for column in (name, name.replace("-", "_")):
+        if any(column in row for row in rows):
+            return column
+    return None
 
 
-def _of_nccl_tests(name: str, rows: list[dict[str, Any]]) -> Iterator[_Reading]:
-    column = _OF_NCCL.get(re.sub("[-_]", "", name.lower()), "bus_bw")
-    kinds = {(row["type"], row["redop"]) for row in rows}
+def _cannot_be_a_time(name: str, metric: Metric) -> bool:
+    """Say whether a metric is plainly one of which more is better, such as bytes-per-second."""
+    has_only_a_minimum = bool(metric.min and not metric.max)
+    return name.endswith("second") or metric.better == "higher" or has_only_a_minimum
+
+
+def _chosen_rows(name: str, rows: list[_Row]) -> list[_Row]:
+    """Choose the rows of the benchmark with this name, or of all if none has it.
+
+    Of a benchmark that was repeated, only the median counts.
+    """
+    kept = [row for row in rows if row.get("aggregate_name") == "median"]
+    repeated = {row["run_name"] for row in kept}
     for row in rows:
-        label = f"{row['type']}-{row['redop']}" if len(kinds) > 1 else ""
-        value = (row["out_of_place"] or row["in_place"])[column]
+        if row.get("run_type") != "aggregate" and row.get("run_name") not in repeated:
+            kept.append(row)
+    with_the_name = [row for row in kept if row["name"].partition("/")[0] == name]
+    return with_the_name or kept
+
+
+def _split_off_size(run_name: str) -> tuple[str, int | None]:
+    """Return ("BM_copy/threads:2", 4096) for "BM_copy/4096/threads:2"."""
+    match = _NAME_WITH_SIZE.fullmatch(run_name)
+    if not match:
+        return run_name, None
+    return match["start"] + match["options"], int(match["size"])
+
+
+def _nccl_tests_readings(name: str, rows: list[_Row]) -> Iterator[_Reading]:
+    """Read nccl-tests' rows. The metric's name chooses a column, by default the bus bandwidth."""
+    plain_name = name.lower().replace("-", "").replace("_", "")
+    column = _NCCL_COLUMNS.get(plain_name, "bus_bw")
+    types_and_operations = {(row["type"], row["redop"]) for row in rows}
+    for row in rows:
+        label = f"{row['type']}-{row['redop']}" if len(types_and_operations) > 1 else ""
+        values = row["out_of_place"] or row["in_place"]
         if column.endswith("_bw"):
-            yield _Reading(value, label, row["size"], "GB/s", "higher")
+            yield _Reading(values[column], label, row["size"], unit="GB/s", better="higher")
         else:
-            yield _Reading(value, label, row["size"], "us", "lower")
+            yield _Reading(values[column], label, row["size"], unit="us", better="lower")
 
 
 def _unreadable(cause: str) -> RunFailure:

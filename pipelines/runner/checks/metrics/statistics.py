@@ -1,4 +1,4 @@
-"""Whether pairs of figures show a change past a limit, by Wilcoxon's signed-rank test.
+"""Tells whether pairs of measurements show a change past a limit, by Wilcoxon's signed-rank test.
 
 The test assumes no distribution, and a pair that something else has disturbed sways it little.
 """
@@ -9,33 +9,43 @@ from statistics import median
 from typing import Literal
 
 LOOKS = (7, 10, 15, 22, 33, 50, 75)
-"""After how many pairs it is asked. Each look is a chance to err, so there are few."""
+"""The numbers of pairs after which we try to decide. Each look may err, so there are few."""
 
-_RISK_OF_RED = 0.01
-_RISK_OF_GREEN = 0.025
+_RISK_OF_FALSE_RED = 0.01
+_RISK_OF_FALSE_GREEN = 0.025
 
 
 def decide(excesses: Sequence[float], figures: int) -> Literal["worse", "fine"] | None:
-    """`excesses` say by how much each pair was past the limit. All `figures` share the risk."""
-    # The median must agree, since the test can be swayed by figures that fall into two groups.
+    """Say whether a measurement got worse than its limit allows, or None if more pairs must tell.
+
+    `excesses` say by how much each pair was past the limit. `figures` is the number of
+    measurements that are being judged, which share the risk of a false "worse".
+    """
+    # The median must agree, since the test can be swayed by values that fall into two groups.
     if median(excesses) > 0:
-        return "worse" if chance_of(excesses) <= _RISK_OF_RED / figures else None
-    return "fine" if chance_of([-each for each in excesses]) <= _RISK_OF_GREEN else None
+        return "worse" if chance_of(excesses) <= _RISK_OF_FALSE_RED / figures else None
+    margins = [-excess for excess in excesses]
+    return "fine" if chance_of(margins) <= _RISK_OF_FALSE_GREEN else None
 
 
 def chance_of(differences: Sequence[float]) -> float:
-    """Give the chance that noise around zero would look at least this positive."""
-    # Of two of one size the positive one ranks lower, and zero counts against, to be safe.
-    ordered = sorted(differences, key=lambda each: (abs(each), each <= 0))
-    score = sum(rank for rank, each in enumerate(ordered, 1) if each > 0)
-    return sum(_ways(len(ordered))[score:]) / (1 << len(ordered))
+    """Return the p-value: the chance that noise around zero would look at least this positive."""
+    # To be safe, the positive one of two equal sizes ranks lower, and zero counts as negative.
+    by_size = sorted(differences, key=lambda difference: (abs(difference), difference <= 0))
+    positive_ranks = [rank for rank, difference in enumerate(by_size, 1) if difference > 0]
+    # With noise alone, each subset of the ranks is as likely as any other to be the positive one.
+    subsets_by_sum = _count_subsets_by_sum(len(by_size))
+    at_least_as_positive = sum(subsets_by_sum[sum(positive_ranks) :])
+    return at_least_as_positive / (1 << len(by_size))
 
 
 @functools.cache
-def _ways(ranks: int) -> list[int]:
-    """Count the subsets of 1 to `ranks` that have each sum."""
-    if ranks == 0:
+def _count_subsets_by_sum(highest: int) -> list[int]:
+    """Count the subsets of 1 to `highest` that have each sum. The sum is the index."""
+    if highest == 0:
         return [1]
-    fewer = _ways(ranks - 1)
-    padding = [0] * ranks
-    return [a + b for a, b in zip(fewer + padding, padding + fewer, strict=True)]
+    smaller = _count_subsets_by_sum(highest - 1)
+    padding = [0] * highest
+    without_highest = smaller + padding
+    with_highest = padding + smaller
+    return [a + b for a, b in zip(without_highest, with_highest, strict=True)]
