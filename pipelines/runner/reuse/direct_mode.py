@@ -1,11 +1,12 @@
 """When ccache may skip the preprocessor.
 
-Its direct mode checks the headers that a file included last time, and so misses a new one that
-would now be found first. Builds therefore share those shortcuts only under one token, which stands
-for the names in their tree. The names that a build will generate are known only afterwards, so they
-are held against the token's then, and a build that differs is done again.
+ccache's direct mode checks the headers that a file included last time, and so misses a new header
+that would now be found first. Builds therefore share those shortcuts only under one token, which
+stands for the names in their tree. The names that a build will generate are known only afterwards,
+so they are compared with the token's then, and a build that differs is done again.
 """
 
+import posixpath
 import re
 import stat
 import uuid
@@ -15,64 +16,103 @@ import msgspec
 
 from pipelines.runner.sites.cell.protocol import TreeChanges, TreeEntry
 
+# Objects, libraries and the notes of build tools: net.o, libnet.la, libnet.so.1, .deps/net.Plo
 _NEVER_INCLUDED = re.compile(
     r"\.([oad]|l[oa]i?|T?[Pp]l?o|so[.\d]*|gc[nd][oa]|dwo|ddi|modmap|rsp|dirstamp|ninja_\w+)$|/\.git/"
 )
+# Of DirectMode.names, a header or a link that was made after configure, outside install/:
+# "build/version.h (built)", "build/include -> ../src (built)"
 _MADE_AMONG_COMPILES = re.compile(r"^(?!install/).*(\.(h\w*|inc|def|cuh)| -> .*) \(built\)$")
 
 
 class DirectMode(msgspec.Struct, frozen=True):
-    """A token, and the names that the builds under it generated."""
+    """A token for ccache's direct mode, and the names that the builds under the token generated."""
 
     token: str | None
-    """None while those names differ from one build to the next."""
+    """None while the generated names differ from one build to the next."""
     names: frozenset[str]
+    """The changes to the tree that an #include could notice, in these forms:
+
+        build/config.h                  made by bootstrap or configure
+        build/version.h (built)         made while compiling or installing
+        build/include -> ../src         a link, which may also be "(built)"
+        src/old.h (removed)
+    """
 
     @property
     def has_order(self) -> bool:
-        """Whether it matters which rule runs first, as some make a header or a link."""
+        """Whether the order of the build's rules matters, as some make a header or a link."""
         return any(_MADE_AMONG_COMPILES.search(name) for name in self.names)
 
 
 class DirectModeUse(msgspec.Struct, frozen=True):
-    """One build's use of the direct mode."""
+    """One build's use of the direct mode: its token, and what the build before it left."""
 
     token: str
     last: DirectMode | None
 
     @classmethod
     def after(cls, last: DirectMode | None) -> Self:
-        """`last` must be of a build with the same image, spec and names of sources."""
-        return cls((last and last.token) or uuid.uuid4().hex, last)
+        """Take over the last build's token, or make a new one if that build left none.
+
+        `last` must be of a build with the same image, spec and names of sources.
+        """
+        if last and last.token:
+            return cls(last.token, last)
+        return cls(uuid.uuid4().hex, last)
 
     def may_be_stale(self, tree: TreeChanges | None, *, passed: bool) -> bool:
+        """Say whether the build shared a token with builds that generated other names."""
         if not (tree and self.last and self.last.token):
             return False
-        names = _includable(tree)
-        return names != self.last.names if passed else not names <= self.last.names
+        names = _includable_names(tree)
+        if passed:
+            return names != self.last.names
+        # A build that stopped early may rightly lack some.
+        return not names.issubset(self.last.names)
 
     def outcome(self, tree: TreeChanges | None, *, passed: bool) -> DirectMode | None:
+        """Return what the next build may take over from this one, or None if it must start anew."""
         if tree is None:
             return None
-        names = _includable(tree)
+        names = _includable_names(tree)
         if passed:
-            is_steady = self.last is None or self.last.names == names
-            return DirectMode(self.token if is_steady else None, names)
+            if self.last is None or self.last.names == names:
+                return DirectMode(self.token, names)
+            return DirectMode(None, names)
+        if self.last is None:
+            return None
         # A build that stopped early has not installed, but may have generated all the rest.
-        differing = names ^ self.last.names if self.last else ()
-        return self.last if all(name.startswith("install/") for name in differing) else None
+        differing = names ^ self.last.names
+        if all(name.startswith("install/") for name in differing):
+            return self.last
+        return None
 
 
-def _includable(tree: TreeChanges) -> frozenset[str]:
-    def may_be_header(path: str, mode: int) -> bool:
-        is_program = stat.S_ISREG(mode) and mode & stat.S_IXUSR and "." not in path.split("/")[-1]
-        return not (stat.S_ISDIR(mode) or is_program or _NEVER_INCLUDED.search(path))
-
-    def described(path: str, made: TreeEntry) -> str:
-        target = f" -> {made.content}" if stat.S_ISLNK(made.mode) else ""
-        return f"{path}{target} (built)" if path in built else f"{path}{target}"
-
+def _includable_names(tree: TreeChanges) -> frozenset[str]:
+    """Describe the changes that an #include could notice, in the forms of `DirectMode.names`."""
     built = set(tree.built)
-    made = (described(*each) for each in tree.made.items() if may_be_header(each[0], each[1].mode))
-    removed = (f"{path} (removed)" for path in tree.removed if "/.git/" not in path)
-    return frozenset((*made, *removed))
+    names = set()
+    for path, entry in tree.made.items():
+        if not _may_be_header(path, entry):
+            continue
+        name = path
+        if stat.S_ISLNK(entry.mode):
+            name += f" -> {entry.content}"
+        if path in built:
+            name += " (built)"
+        names.add(name)
+    for path in tree.removed:
+        if "/.git/" not in path:
+            names.add(f"{path} (removed)")
+    return frozenset(names)
+
+
+def _may_be_header(path: str, entry: TreeEntry) -> bool:
+    """Say whether a source could include a path: any but a folder, a program or an object."""
+    if stat.S_ISDIR(entry.mode):
+        return False
+    is_executable = stat.S_ISREG(entry.mode) and entry.mode & stat.S_IXUSR
+    if is_executable and "." not in posixpath.basename(path):
+        return False
+    return not _NEVER_INCLUDED.search(path)

@@ -1,7 +1,8 @@
 """The one rule by which results, configure and bootstrap are reused.
 
 The name, type, mode and link target of every source always count. So does a file's text, unless
-the kernel has proven that nobody opened it. It cannot see who asks for a size, so those count too.
+the kernel has proven that nobody opened the file. The kernel cannot see who asks for a file's size,
+so sizes count too.
 """
 
 import functools
@@ -20,11 +21,26 @@ from pipelines.support.text import digest, encodable
 
 Sizes = Literal["none", "data", "all"]
 
+_FEWEST_TO_MOST_SIZES = ("none", "data", "all")
+
+# README.txt, docs/usage.md
 _DOCUMENTATION = re.compile(r"(^|/)README[^/]*$|\.(md|rst)$")
+# src/net.c, include/net.hpp
 _CODE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|C|cu|cppm|h|hh|hpp|hxx|cuh)$")
+# "# a comment", or m4's "dnl a comment"
+_COMMENT_LINE = re.compile(r"(?m)^\s*(#|dnl\b).*")
 _ASKS_FOR_SIZES = re.compile(
-    r"\bstat\s+[-$\"']|\bdu\s+\S|\bls\s+-\w*[ls]|\s-size\s|\bSIZE\s|\.size\(|getsize|st_size"
-    r"|\bstat\s.*\s-(c|-format|-printf)|-printf\s.*%s|\bperl\b.*\s-s\b|\bstatSync\b"
+    r"\bstat\s+[-$\"']"  # stat -c %s table.bin
+    r"|\bdu\s+\S"  # du table.bin
+    r"|\bls\s+-\w*[ls]"  # ls -l
+    r"|\s-size\s"  # find . -size +1k
+    r"|\bSIZE\s"  # CMake's file(SIZE table.bin bytes)
+    r"|\.size\("  # Meson's fs.size('table.bin')
+    r"|getsize|st_size"  # Python's os.path.getsize(name)
+    r"|\bstat\s.*\s-(c|-format|-printf)"  # stat table.bin --format=%s
+    r"|-printf\s.*%s"  # find . -printf %s
+    r"|\bperl\b.*\s-s\b"  # perl -e 'print -s "table.bin"'
+    r"|\bstatSync\b"  # Node's fs.statSync(name)
 )
 _LONGEST_SCRIPT = 1 << 20
 
@@ -33,63 +49,79 @@ class Reads(msgspec.Struct, frozen=True, kw_only=True):
     """What a step may have used of the sources."""
 
     files: tuple[str, ...] = ()
-    """Those that it may have opened. REPOSITORY stands for all of git's own."""
+    """The sources that the step may have opened. REPOSITORY stands for all of git's own files."""
     sizes: Sizes = "none"
-    """Whose sizes it may have asked for. Data is all but C, C++ and CUDA."""
+    """The sources whose sizes the step may have asked for. "data" is all but C, C++ and CUDA."""
 
     def __or__(self, other: "Reads") -> "Reads":
+        """Combine the reads of two steps."""
         return Reads(
             files=tuple(sorted({*self.files, *other.files})),
-            sizes=max(self.sizes, other.sizes, key=("none", "data", "all").index),
+            sizes=max(self.sizes, other.sizes, key=_FEWEST_TO_MOST_SIZES.index),
         )
 
 
 def all_of(sources: Listing) -> Reads:
+    """Return the reads of a step that may have opened every source, and the repository."""
     return Reads(files=(*sources.states, REPOSITORY))
 
 
 def source_names(paths: Iterable[str], roots: Sequence[str], sources: Listing) -> tuple[str, ...]:
-    """Name the sources among some paths of a tree, in which each of `roots` is a copy of them."""
-    found = set()
+    """Name the sources among some paths of a tree.
+
+    `roots` are the tree's folders that hold a copy of the sources, such as src.
+    """
+    names = set()
     for path in paths:
         root, _, name = path.partition("/")
-        if root in roots and name in sources.states:
-            found.add(name)
-        elif root in roots and sources.repository and name.startswith(f"{REPOSITORY}/"):
-            found.add(REPOSITORY)
-    return tuple(sorted(found))
+        if root not in roots:
+            continue
+        if name in sources.states:
+            names.add(name)
+        elif sources.repository and name.startswith(f"{REPOSITORY}/"):
+            names.add(REPOSITORY)
+    return tuple(sorted(names))
 
 
 def scripts_among(names: Iterable[str], snapshot: Snapshot) -> Iterator[str]:
-    """Yield the text of those sources that may tell a build what to do, without its comments."""
+    """Yield the text of each named source that may tell a build what to do, without comments."""
     for name in names:
+        # A link has no size. A name that is no source, such as REPOSITORY, is passed over as one.
         size = size_in(snapshot.listing.states.get(name, LINK))
-        if size and int(size) <= _LONGEST_SCRIPT and not _CODE.search(name):
+        if size and int(size) <= _LONGEST_SCRIPT and not is_code(name):
             text = snapshot.read(name).decode(errors="replace")
-            yield re.sub(r"(?m)^\s*(#|dnl\b).*", "", text)
+            yield _COMMENT_LINE.sub("", text)
 
 
 def without_code(reads: Reads) -> Reads:
+    """Keep only the opened files that are not C, C++ or CUDA. No sizes count in the result."""
     return Reads(files=tuple(name for name in reads.files if not is_code(name)))
 
 
 def is_code(name: str) -> bool:
+    """Say whether a file is a source or a header of C, C++ or CUDA."""
     return bool(_CODE.search(name))
 
 
 def sizes_for_build(scripts: Iterable[str]) -> Sizes:
-    """Say whose sizes count. If all did, nearly every edit would mean a new configure."""
-    return "data" if any(map(_ASKS_FOR_SIZES.search, scripts)) else "none"
+    """Say whose sizes count for a build that runs these scripts.
+
+    The answer is never "all", as nearly every edit would then mean a new configure.
+    """
+    if any(_ASKS_FOR_SIZES.search(script) for script in scripts):
+        return "data"
+    return "none"
 
 
 @dataclass(frozen=True)
 class ReuseRule:
-    """The rule, with what one job is known not to care about."""
+    """The rule of reuse for one job, with the files whose sizes the job does not care about."""
 
     path_filter: PathFilter
     source_prefix: str
+    """The source folder, from the root of the repository."""
     matrix_file: str
-    """From the root of the repository. What it says is in the spec."""
+    """matrix.yaml, from the root of the repository. Its settings count through the run's spec."""
 
     def view(self, sources: Listing, reads: Reads) -> str:
         """Hash all that a step with these reads can have seen of the sources."""
@@ -97,21 +129,24 @@ class ReuseRule:
         return digest(sources.shape, reads.files, opened, self._sizes_digest(sources, reads.sizes))
 
     def first_change(self, old: Listing, new: Listing, reads: Reads) -> str | None:
-        """Say how the views of two listings differ, if they do."""
+        """Describe the first difference that a step with these reads could see, or return None."""
         if bool(old.repository) != bool(new.repository):
             return "project.git changed"
-        changed = sorted({name for name, _ in old.states.items() ^ new.states.items()})
+        differing_states = old.states.items() ^ new.states.items()
+        changed = sorted({name for name, _ in differing_states})
         opened = set(reads.files)
         for name in changed:
-            if words := self._change_in(name, old, new, name in opened, reads.sizes):
-                return words
+            change = self._change_in(name, old, new, is_opened=name in opened, sizes=reads.sizes)
+            if change:
+                return change
         if REPOSITORY in opened and old.repository != new.repository:
             return "the commit, the tags or the staged files changed, and it opens the repository"
         return None
 
     def _change_in(
-        self, name: str, old: Listing, new: Listing, is_opened: bool, sizes: Sizes
+        self, name: str, old: Listing, new: Listing, *, is_opened: bool, sizes: Sizes
     ) -> str | None:
+        """Describe how one source changed, or return None if the step cannot have seen that."""
         shown = encodable(name)
         if name not in old.states:
             return f"{shown} is new"
@@ -126,14 +161,20 @@ class ReuseRule:
         return None
 
     def _size_counts(self, name: str, sizes: Sizes) -> bool:
+        """Say whether a change in a source's size alone prevents reuse."""
         if sizes == "none" or _DOCUMENTATION.search(name):
             return False
-        if sizes == "data" and _CODE.search(name):
+        if sizes == "data" and is_code(name):
             return False
         path = posixpath.normpath(f"{self.source_prefix}/{name}")
         return path != self.matrix_file and self.path_filter.selects(path)
 
     @functools.lru_cache(maxsize=16)  # noqa: B019 (cells share it, and a command is short)
     def _sizes_digest(self, sources: Listing, sizes: Sizes) -> str:
-        states = sources.states.items() if sizes != "none" else ()
-        return digest({n: size_in(state) for n, state in states if self._size_counts(n, sizes)})
+        """Hash the sizes that count."""
+        size_by_name = {}
+        if sizes != "none":
+            for name, state in sources.states.items():
+                if self._size_counts(name, sizes):
+                    size_by_name[name] = size_in(state)
+        return digest(size_by_name)

@@ -1,97 +1,104 @@
 """Build trees in a shared store, so that another machine's jobs test the very same bytes."""
 
-import shlex
 import shutil
 import tempfile
+from typing import IO
 
 import msgspec
 from msgspec.structs import replace
 
 from pipelines.engines.base import Engine, WorkspaceSpec
-from pipelines.project.listing import Listing
-from pipelines.runner.reuse.history import RunHistory
+from pipelines.runner.reuse.history import RunHistory, StoredListing
 from pipelines.runner.reuse.stores import Store, read_value, write_value
 from pipelines.runner.reuse.trees import KeptTree, TreeRecord
 from pipelines.support.files import sha256_of
+from pipelines.support.shell import assignments, read_script
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 
-# make needs the times. A token that is still there afterwards shows that no build came between.
-_PACK = """
-set -eo pipefail; cd {kept}
-tar -c --format=posix --exclude=./.cell/{{bin,out,state/checkpoint}} . | gzip -1
-[[ $(<.cell/state/token) == {token} ]]
-"""
+_EMPTY_THE_TREE = ["find", ".", "-mindepth", "1", "-delete"]
 
 
-class _Shipment(msgspec.Struct, frozen=True):
-    """All that a job asks about a tree."""
+class _StoredTree(msgspec.Struct, frozen=True):
+    """What a store keeps beside a tree's archive: all that a job needs to know of the tree."""
 
     record: TreeRecord
-    sources: tuple[dict[str, str], str]
+    sources: StoredListing
     archive: str
-    """Its SHA-256."""
+    """The archive's SHA-256, which is also its name in the store."""
 
 
 class TreeTransfer(msgspec.Struct, frozen=True, kw_only=True):
-    """The tree of one build that has passed."""
+    """Sends the tree of one passed build to a store, or fetches that tree from a store."""
 
     engine: Engine
     history: RunHistory
     tree: KeptTree
     image: str
     key: str
+    """The key of the build's result."""
     outputs: str
+    """The hash of what the build left, as in `TreeRecord.outputs`."""
     stop: Stop
 
     def send(self, store: Store) -> None:
-        """Do nothing if the store has it, or this machine no longer does."""
+        """Put the tree in a store, unless the store has it or this machine no longer does."""
         record = self.tree.read()
         if not (record and record.passed and record.outputs == self.outputs):
             return
-        if read_value(store, self._name, _Shipment) or not (
-            sources := self.history.find(record.sources)
-        ):
+        if read_value(store, self._blob_name, _StoredTree):
             return
+        sources = self.history.find(record.sources)
+        if not sources:
+            return
+
         spec = WorkspaceSpec(tree=self.tree.name, reads_tree=True, image=self.image)
-        kept = shlex.quote(self.engine.folders(self.tree.name).kept)
-        argv = ["bash", "-c", _PACK.format(kept=kept, token=record.token)]
+        inputs = {"tree_folder": self.engine.folders(self.tree.name).kept, "token": record.token}
+        argv = ["bash", "-c", assignments(inputs) + read_script(__file__, "pack-tree.sh")]
         with (
             tempfile.TemporaryFile() as packed,
             self.engine.workspace(spec, self.stop) as workspace,
         ):
-            if workspace.run(argv, lambda _: None, self.stop, data=packed.write):
+            status = workspace.run(argv, lambda _: None, self.stop, data=packed.write)
+            if status != 0:
                 return
             packed.seek(0)
-            archive = sha256_of(packed)
+            checksum = sha256_of(packed)
             packed.seek(0)
-            store.write(f"{archive}.tar", packed)
-        listed = dict(sources.states), sources.repository
-        write_value(store, self._name, _Shipment(record, listed, archive))
+            store.write(f"{checksum}.tar", packed)
+        stored = _StoredTree(record, StoredListing.of(sources), checksum)
+        write_value(store, self._blob_name, stored)
 
     def fetch(self, store: Store) -> bool:
-        if not (shipment := read_value(store, self._name, _Shipment)):
+        """Replace this machine's tree with the store's, and say whether that could be done."""
+        stored = read_value(store, self._blob_name, _StoredTree)
+        if not stored:
             return False
-        spec = WorkspaceSpec(tree=self.tree.name, owns_tree=True, image=self.image)
         with tempfile.TemporaryFile() as packed:
-            with store.open(f"{shipment.archive}.tar") as stored:
-                shutil.copyfileobj(stored, packed)
+            with store.open(f"{stored.archive}.tar") as blob:
+                shutil.copyfileobj(blob, packed)
             packed.seek(0)
-            if sha256_of(packed) != shipment.archive:
+            if sha256_of(packed) != stored.archive:
                 return False
             packed.seek(0)
-            with self.engine.workspace(spec, self.stop) as workspace:
-                self.tree.forget()
-                if workspace.run(
-                    ["find", ".", "-mindepth", "1", "-delete"], lambda _: None, self.stop
-                ):
-                    return False
-                workspace.put(packed)
-        self.history.keep(Listing(*shipment.sources))
+            if not self._replace_tree(packed):
+                return False
+        self.history.keep(stored.sources.to_listing())
         obstacle = "its tree came from another machine"
-        self.tree.write(replace(shipment.record, obstacle=obstacle, direct_mode=None))
+        self.tree.write(replace(stored.record, obstacle=obstacle, direct_mode=None))
+        return True
+
+    def _replace_tree(self, packed: IO[bytes]) -> bool:
+        """Empty the tree and unpack an archive there. Return False if it cannot be emptied."""
+        spec = WorkspaceSpec(tree=self.tree.name, owns_tree=True, image=self.image)
+        with self.engine.workspace(spec, self.stop) as workspace:
+            self.tree.forget()
+            status = workspace.run(_EMPTY_THE_TREE, lambda _: None, self.stop)
+            if status != 0:
+                return False
+            workspace.put(packed)
         return True
 
     @property
-    def _name(self) -> str:
+    def _blob_name(self) -> str:
         return f"{digest('tree', self.key, self.outputs)}.json"
