@@ -1,6 +1,5 @@
 """A dependency as a stage of an image, built by the same commands as a project."""
 
-import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,43 +13,28 @@ from pipelines.results.result import PinnedDependency
 from pipelines.runner.spec.systems import SYSTEMS, detect_system
 from pipelines.runner.spec.systems.base import BuildSystem
 from pipelines.support.archives import Archive
-from pipelines.support.processes import STRICT_BASH
+from pipelines.support.shell import Value, assignments, read_script
 from pipelines.support.text import digest
 
-_START = f"""\
-export SOURCE_DIR=$PWD/src INSTALL_DIR={DEPENDENCIES} PIPELINES_JOBS=$(nproc)
-if headers=$(mpicc --showme:incdirs 2>/dev/null); then
-  export MPI_HOME=$(dirname "${{headers%% *}}")
-fi
-mkdir -p "$INSTALL_DIR"/{{bin,lib}} .cell/state
-touch started
-"""
-_KEEP_LOG = " 2>&1 | tee .cell/state/configure.log\n"
-_REFUSE_IGNORED = '[[ ! $ignored ]] || { echo "error: its build ignores" $ignored; exit 1; }\n'
-# nccl-tests, for one, has no rule to install.
-_END = """\
-has_installed() { [[ $(find "$INSTALL_DIR" -cnewer started ! -type d) ]]; }
-built() { find build -newer started ! -path '*/CMakeFiles/*' ! -type d "$@"; }
-if ! has_installed; then
-  built -regex '.*\\.\\(a\\|so[.0-9]*\\)' -exec cp -Pt "$INSTALL_DIR/lib" {} +
-  built ! -regex '.*\\.so[.0-9]*' -perm -u+x -exec cp -t "$INSTALL_DIR/bin" {} +
-fi
-has_installed || { echo 'error: it installs nothing'; exit 1; }
-"""
+_BUILD_SCRIPT = "build-dependency.sh"
 
 
 @dataclass(frozen=True)
 class DependencyBuild:
-    """What only an image that has to be built needs: the sources, and their build system."""
+    """How one dependency is built into an image.
+
+    `key` needs only the commit. The sources are fetched in `add_to`, when an image has to be built.
+    """
 
     dependency: Dependency
     pinned: PinnedDependency
     failure: PipelinesError | None
-    """Why its commit is not known."""
+    """Why the dependency's commit is not known, if it is not."""
     remotes: Remotes = field(repr=False)
 
     @classmethod
     def of(cls, name: str, dependency: Dependency, remotes: Remotes) -> "DependencyBuild":
+        """Pin a dependency to a commit. A failure to do so is raised later, by `add_to`."""
         try:
             return cls(dependency, remotes.pin(name, dependency), None, remotes)
         except PipelinesError as error:
@@ -59,10 +43,15 @@ class DependencyBuild:
 
     @property
     def key(self) -> str:
-        how = [str(each) for each in SYSTEMS.values()], _START, _END
-        return digest(self.pinned.commit, self.dependency.configure, self.dependency.system, how)
+        """A hash of the commit, the options and the commands that may build the dependency."""
+        # Which system applies is known only once the sources are fetched, so all of them count.
+        systems = [str(system) for system in SYSTEMS.values()]
+        commands = systems, read_script(__file__, _BUILD_SCRIPT), DEPENDENCIES
+        dependency = self.dependency
+        return digest(self.pinned.commit, dependency.configure, dependency.system, commands)
 
     def add_to(self, context: Archive) -> BuildScript:
+        """Add the sources to an image's build context, and return the script that builds them."""
         if self.failure:
             raise self.failure
         with (
@@ -71,39 +60,45 @@ class DependencyBuild:
         ):
             snapshot.add_to(context, "src", snapshot.names)
             try:
-                system = SYSTEMS[self.dependency.system or self._system_name(folder)]
+                system = SYSTEMS[self.dependency.system or self._detect_system_name(folder)]
             except InputError:
                 cause = f"the dependency {self.pinned.name} has no build file at its top"
                 raise RunFailure(cause, category="configure") from None
             return BuildScript(system.packages, self._script(system, set(snapshot.names)))
 
-    def _system_name(self, folder: Path) -> str:
-        """Of several build systems, options such as MPI=1 choose the Makefile."""
+    def _detect_system_name(self, folder: Path) -> str:
+        """Tell the build system. Where there are several, options such as MPI=1 choose make."""
         if (folder / "configure").exists():
             return "autotools"
-        found = detect_system(folder).name
+        detected = detect_system(folder).name
         options = self.dependency.configure
-        is_for_make = options and not any(word.startswith("-") for word in options)
-        has_choice = found != "autotools" and (folder / "Makefile").exists()
-        return "make" if is_for_make and has_choice else found
+        has_make_options = options and not any(option.startswith("-") for option in options)
+        has_plain_makefile = detected != "autotools" and (folder / "Makefile").exists()
+        if has_make_options and has_plain_makefile:
+            return "make"
+        return detected
 
-    def _script(self, system: BuildSystem, names: set[str]) -> str:
+    def _script(self, system: BuildSystem, source_names: set[str]) -> str:
+        """Write the bash that builds and installs the dependency."""
         options = self.dependency.configure
+        inputs: dict[str, Value] = {
+            "install_folder": DEPENDENCIES,
+            "builds_in_copy": system.builds_in_copy,
+            "bootstrap_command": _bootstrap_command(system, source_names),
+            "configure_command": system.configure,
+            "unrecognised_command": system.unrecognised,
+            "compile_command": system.compile,
+            "install_command": system.install,
+            "configure_options": options,
+            "make_options": options if system.name == "make" else (),
+        }
+        return assignments(inputs) + read_script(__file__, _BUILD_SCRIPT)
 
-        def step(folder: str, command: str, *arguments: str) -> str:
-            return f"(cd {folder} && {shlex.join([*STRICT_BASH, command, 'step', *arguments])})\n"
 
-        script = "cp -a src build\n" if system.builds_in_copy else "mkdir build\n"
-        script += _START
-        if names.intersection(system.bootstrap_inputs):
-            has_script = "autogen.sh" in names
-            script += step(
-                "src", "NOCONFIGURE=1 bash autogen.sh" if has_script else system.bootstrap
-            )
-            script += "[[ ! -e src/config.status ]] || make -C src distclean\n"
-        for_make = options if system.name == "make" else ()
-        script += step("build", system.configure, *options).rstrip() + _KEEP_LOG
-        script += f"ignored=$( {step('.', system.unrecognised, *options)})\n{_REFUSE_IGNORED}"
-        script += step("build", system.compile, *for_make)
-        script += step("build", system.install, *for_make)
-        return script + _END
+def _bootstrap_command(system: BuildSystem, source_names: set[str]) -> str:
+    """Choose the command that generates a configure script, or "" if none is needed."""
+    if source_names.isdisjoint(system.bootstrap_inputs):
+        return ""
+    if "autogen.sh" in source_names:
+        return "NOCONFIGURE=1 bash autogen.sh"
+    return system.bootstrap

@@ -18,25 +18,34 @@ from pipelines.errors import InputError
 from pipelines.images.environment import DEPENDENCIES
 from pipelines.matrix.jobs import LOCAL_CLUSTER
 from pipelines.matrix.plan import Run, describe
-from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolve import environment, resolve
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.shell import Variables
 from pipelines.support.text import count
 
 DEPENDENCIES_ON_NODES = "dependencies"
+"""Where nodes without an image get the dependencies, inside the run's folder."""
+
 _ONLY_FOR_BUILDING = ("CC", "CXX", "LD", "PKG_CONFIG_LIBDIR", "SOURCE_DIR", "BUILD_DIR")
 
 
 class LaunchSpec(RunSpec, frozen=True, kw_only=True):
-    """The spec of a run with nodes. What begins with `rank` is for the folder on the nodes."""
+    """The spec of a run with nodes.
+
+    The fields that begin with `rank` have the paths of the run's folder on the nodes, which may
+    differ from the paths of the build.
+    """
 
     request: NodeRequest
     platform: PlatformRules | None
     planned_nodes: list[Node]
+    """The nodes as far as they are known before any is allocated."""
     rank_job: Variant
     rank_variables: list[Variable]
+    """Of two variables with one name, the later wins."""
     rank_paths: Mapping[str, Sequence[str]]
+    """The entries to put before path variables, such as LD_LIBRARY_PATH."""
 
     @property
     def declared_gpus(self) -> int | None:
@@ -44,102 +53,155 @@ class LaunchSpec(RunSpec, frozen=True, kw_only=True):
         return _declared_gpus(self.request.cluster, self.platform)
 
     def variables(self, first: Node, found: Mapping[str, str]) -> list[Variable]:
-        """List those of every rank, each with its reason. `found` are the nodes' versions."""
+        """List the variables that every rank gets, each with its reason.
+
+        `first` is the node of rank 0, and `found` has the versions of the software on the nodes.
+        """
         assert self.cell is not None
         versions = {**found, **self.request.cluster.versions, **self.cell.settings.versions}
-        rules = self.platform.variables(versions) if self.platform else []
-        master = Variable("MASTER_ADDR", first.name.rpartition("@")[2], "the node of rank 0")
-        return list({each.name: each for each in (*rules, master, *self.rank_variables)}.values())
+        of_platform = self.platform.variables(versions) if self.platform else []
+        _user, _, host = first.name.rpartition("@")
+        master = Variable("MASTER_ADDR", host, "the node of rank 0")
+        last_by_name = {}
+        for variable in (*of_platform, master, *self.rank_variables):
+            last_by_name[variable.name] = variable
+        return list(last_by_name.values())
 
     def refusal(self, nodes: Sequence[Node], devices: int) -> str | None:
-        """Say why this many GPUs on a node will not do, if they will not."""
+        """Say why `devices` GPUs on each node are too few for the job, or return None."""
         ranks = max(node.ranks for node in nodes)
-        if not self.job.gpus or (devices and (ranks <= devices or self.job.share_gpus)):
+        if not self.job.gpus:
+            return None
+        if devices and (ranks <= devices or self.job.share_gpus):
             return None
         run = describe(self.id)
         return f"{run} puts {count(ranks, 'rank')} on a node that has {count(devices, 'GPU')}"
 
     def describe(self) -> dict[str, Any]:
+        """Describe what would be launched, as plain data that can be printed as JSON."""
         nodes = self.planned_nodes
-        devices = self.declared_gpus
         cluster = self.request.cluster
+        cluster_type = CLUSTER_TYPES[cluster.type]
+        allocation = None
+        if cluster_type.allocation_command:
+            allocation = shlex.join(cluster_type.allocation_command(self.request))
         job, cell, variant = self.id
-        kind = CLUSTER_TYPES[cluster.type]
-        allocation = kind.allocation_command(self.request) if kind.allocation_command else None
+        variables = self.variables(nodes[0], {})
         return {
             "job": job,
             "cell": cell,
             "variant": variant,
             "title": f"{describe(self.id)}, on {cluster.type}",
-            "allocation": allocation and shlex.join(allocation),
-            "command": str(kind.launch_command(self.request, nodes)),
+            "allocation": allocation,
+            "command": str(cluster_type.launch_command(self.request, nodes)),
             "run": self.rank_job.run,
-            "variables": list(map(dataclasses.asdict, self.variables(nodes[0], {}))),
-            "devices": {n.name: [r % (devices or n.ranks) for r in range(n.ranks)] for n in nodes},
+            "variables": [dataclasses.asdict(variable) for variable in variables],
+            "devices": {node.name: self._gpu_of_each_rank(node) for node in nodes},
         }
+
+    def _gpu_of_each_rank(self, node: Node) -> list[int]:
+        """Deal out a node's GPUs in turn. If their number is not known, each rank gets its own."""
+        gpus = self.declared_gpus or node.ranks
+        return [rank % gpus for rank in range(node.ranks)]
 
 
 def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
+    """Resolve a run with nodes. Raises InputError if the job cannot work on its cluster."""
+    assert run.cell is not None
     project = resolver.project
     options = resolver.options
-    name = options.cluster or run.job.spec.cluster or LOCAL_CLUSTER
-    cluster = project.config.clusters.get(name) or Cluster(type="containers")
-    local = cluster.type == "containers"
-    assert run.cell is not None
-    in_containers = local or bool(cluster.container)
+    cluster_name = options.cluster or run.job.spec.cluster or LOCAL_CLUSTER
+    cluster = project.config.clusters.get(cluster_name) or Cluster(type="containers")
+    is_local = cluster.type == "containers"
+    in_containers = is_local or bool(cluster.container)
+
+    # Local nodes are containers of the run's image, so that image brings MPI and sshd.
+    mpi_packages = ("openmpi",) if is_local else ()
+    packages = (*mpi_packages, "sshd") if is_local else ()
     has_dependencies = bool(run.cell.settings.dependencies or run.job.spec.dependencies)
-    packages = ("openmpi", "sshd") if local else ()
     spec = resolver.spec(run, packages=packages, image=in_containers or has_dependencies)
+    spec = msgspec.structs.replace(spec, needs_nodes=is_local, is_remote=not is_local)
     assert spec.cell is not None
+
     platform_name = options.platform or cluster.platform
     platform = load_platform(project.folder, platform_name) if platform_name else None
-    folder = spec.cell.folders.root if local else new_folder(cluster)
+    gpus = _declared_gpus(cluster, platform)
+
+    # The cell and the job are resolved once more, with the paths that they have on the nodes.
+    folder = spec.cell.folders.root if is_local else new_folder(cluster)
     cell = resolver.cell(run.cell, Folders(root=folder, kept="", cache=""))
     job = resolve(run, cell, None, resolver.facts).job
     if not any(line.strip() for line in job.expect):
         raise InputError(f"every expect of {run} is empty", "Name a line that proves the test ran.")
-    prefix = DEPENDENCIES if in_containers else f"{folder}/{DEPENDENCIES_ON_NODES}"
-    own = environment(cell, job, project.matrix.catalogue, packages[:1], prefix)
-    gpus = _declared_gpus(cluster, platform)
-    options_of_mpi = (*cluster.mpi_options, *job.mpi_options)
-    mentioned = " ".join([*options_of_mpi, *own.values, *cluster.env])
+    dependencies = DEPENDENCIES if in_containers else f"{folder}/{DEPENDENCIES_ON_NODES}"
+    job_environment = environment(cell, job, project.matrix.catalogue, mpi_packages, dependencies)
+
+    mpi_options = (*cluster.mpi_options, *job.mpi_options)
+    # Our defaults for MPI give way to what the user's options and variables mention.
+    mentioned = " ".join([*mpi_options, *job_environment.values, *cluster.env])
+    mpi_defaults = mpi_variables(mentioned, in_containers=in_containers, on_one_machine=is_local)
+    gpus_per_node = 0
+    if job.gpus:
+        gpus_per_node = gpus or job.ranks_per_node or 1
     request = NodeRequest(
         cluster=cluster,
         folder=folder,
         nodes=job.nodes or 1,
         ranks_per_node=job.ranks_per_node,
-        mpi_options=options_of_mpi,
-        mpi_variables=mpi_variables(mentioned, in_containers=in_containers, on_one_machine=local),
+        mpi_options=mpi_options,
+        mpi_variables=mpi_defaults,
         timeout=spec.timeout,
-        gpus_per_node=(gpus or job.ranks_per_node or 1) if job.gpus else 0,
-        environment=Variables(cluster.env, own.prepend).exports(),
+        gpus_per_node=gpus_per_node,
+        environment=Variables(cluster.env, job_environment.prepend).exports(),
     )
-    layers = [
-        ({n: v for n, v in own.values.items() if v and n not in _ONLY_FOR_BUILDING}, "the cell"),
-        (cell.settings.env, "the cell's env"),
-        (cluster.env, "the cluster's env"),
-        (job.env, "the job's env"),
-    ]
-    # An installed library names its own folder, which on another host is elsewhere.
-    libraries = [f"{folder}/install/lib", f"{folder}/install/lib64"]
-    libraries += own.prepend.get("LD_LIBRARY_PATH", ())
-    nodes = CLUSTER_TYPES[cluster.type].planned_nodes(request, project.folder)
-    spec = msgspec.structs.replace(spec, needs_nodes=local, is_remote=not local)
+
     launch = LaunchSpec(
         **msgspec.structs.asdict(spec),
         request=request,
         platform=platform,
-        planned_nodes=nodes,
+        planned_nodes=CLUSTER_TYPES[cluster.type].planned_nodes(request, project.folder),
         rank_job=job,
-        rank_variables=[
-            Variable(str(n), str(v), why) for env, why in layers for n, v in env.items()
-        ],
-        rank_paths={**own.prepend, "LD_LIBRARY_PATH": libraries},
+        rank_variables=_rank_variables(job_environment, cell, cluster, job),
+        rank_paths=_rank_paths(job_environment, folder),
     )
-    if gpus is not None and (cause := launch.refusal(nodes, gpus)):
-        raise InputError(cause, "Lower ranks-per-node, or set share-gpus: true.")
+    if gpus is not None:
+        refusal = launch.refusal(launch.planned_nodes, gpus)
+        if refusal:
+            raise InputError(refusal, "Lower ranks-per-node, or set share-gpus: true.")
     return launch
 
 
+def _rank_variables(
+    job_environment: Variables, cell: CellSpec, cluster: Cluster, job: Variant
+) -> list[Variable]:
+    """List the variables from the cell, the cluster and the job, from weakest to strongest."""
+    of_cell = {}
+    for name, value in job_environment.values.items():
+        if value and name not in _ONLY_FOR_BUILDING:
+            of_cell[name] = value
+    values_by_reason = {
+        "the cell": of_cell,
+        "the cell's env": cell.settings.env,
+        "the cluster's env": cluster.env,
+        "the job's env": job.env,
+    }
+    variables = []
+    for reason, values in values_by_reason.items():
+        for name, value in values.items():
+            variables.append(Variable(str(name), str(value), reason))
+    return variables
+
+
+def _rank_paths(job_environment: Variables, folder: str) -> dict[str, Sequence[str]]:
+    """Return the job's entries for path variables, with the installed libraries first."""
+    # An installed library names its own folder, which on another host is elsewhere.
+    libraries = [f"{folder}/install/lib", f"{folder}/install/lib64"]
+    libraries += job_environment.prepend.get("LD_LIBRARY_PATH", ())
+    return {**job_environment.prepend, "LD_LIBRARY_PATH": libraries}
+
+
 def _declared_gpus(cluster: Cluster, platform: PlatformRules | None) -> int | None:
-    return cluster.gpus_per_node or (platform.platform.gpus if platform else None)
+    """Return the GPUs on each node as the cluster says, or else as its platform does."""
+    if cluster.gpus_per_node:
+        return cluster.gpus_per_node
+    return platform.platform.gpus if platform else None

@@ -16,10 +16,11 @@ SYSTEMS: Registry[BuildSystem] = Registry(
         "make": "make:MAKE",
     },
 )
-"""In the order in which they are tried on a project that has the files of several."""
+"""The build systems, in the order in which they are tried on a project with files of several."""
 
 
 def system_of(project: Project) -> BuildSystem:
+    """Return a project's build system, with its commands adapted to the project's layout."""
     settings = project.config.project
     system = SYSTEMS[settings.system] if settings.system else detect_system(project.top_folder)
     if settings.in_source and system.name == "meson":
@@ -28,6 +29,7 @@ def system_of(project: Project) -> BuildSystem:
 
 
 def detect_system(source: Path) -> BuildSystem:
+    """Tell the build system by the files at the top of a folder. Raises InputError if none fits."""
     for system in SYSTEMS.values():
         if any((source / name).is_file() for name in system.markers):
             return system

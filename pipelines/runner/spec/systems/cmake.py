@@ -1,24 +1,9 @@
 """CMake, with Ninja where there is one."""
 
-from pipelines.runner.spec.systems.base import BuildSystem
-
-_UNRECOGNISED = r"""
-sed -n '/Manually-specified variables were not used/,/^[^ ]/s/^    //p' .cell/state/configure.log |
-  while read -r name; do
-    for option; do
-      case ${option#-D} in "$name"=* | "$name":*) echo "$option" ;; esac
-    done
-  done
-"""
+from pipelines.runner.spec.systems.base import BuildSystem, define_run_tests
+from pipelines.support.shell import read_script
 
 _CTEST = 'ctest --output-on-failure ${PIPELINES_JUNIT:+--output-junit "$PIPELINES_JUNIT"}'
-_SOME_TESTS = rf"""
-numbers=
-while read -r number name; do
-  ! is_chosen "$name" || numbers+=,$number
-done < <(ctest -N | sed -n 's/ (Disabled)$//; s/^ *Test *#\([0-9]*\): /\1 /p')
-[[ ! $numbers ]] || {_CTEST} -I "0,0,0$numbers"
-"""
 
 CMAKE = BuildSystem(
     name="cmake",
@@ -33,7 +18,7 @@ CMAKE = BuildSystem(
     compile='cmake --build . --parallel "$PIPELINES_JOBS"',
     install="cmake --install .",
     test=_CTEST,
-    some_tests=_SOME_TESTS,
-    unrecognised=_UNRECOGNISED,
+    some_tests=define_run_tests(_CTEST) + read_script(__file__, "cmake-some-tests.sh"),
+    unrecognised=read_script(__file__, "cmake-unrecognised.sh"),
     logs=("CMakeFiles/CMakeConfigureLog.yaml", "CMakeFiles/CMakeError.log", "CMakeCache.txt"),
 )

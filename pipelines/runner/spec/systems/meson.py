@@ -1,18 +1,12 @@
-"""Meson. It refuses unknown options by itself."""
+"""Meson, which refuses unknown options by itself."""
 
-from pipelines.runner.spec.systems.base import BuildSystem
+from pipelines.runner.spec.systems.base import BuildSystem, define_run_tests
+from pipelines.support.shell import read_script
 
 _TEST = (
     'meson test --print-errorlogs --num-processes "$PIPELINES_JOBS" '
     "${PIPELINES_SLOWDOWN:+--timeout-multiplier $PIPELINES_SLOWDOWN}"
 )
-_SOME_TESTS = rf"""
-names=()
-while IFS= read -r name; do
-  ! is_chosen "$name" || names+=("$name")
-done < <(meson test --list --no-rebuild | sed -E 's|^.* / ||; t; s/^([^ ]+ - )?[[:alnum:]_.+-]+://')
-((${{#names[@]}} == 0)) || {_TEST} -- "${{names[@]}}"
-"""
 
 MESON = BuildSystem(
     name="meson",
@@ -23,7 +17,7 @@ MESON = BuildSystem(
     compile='ninja -j"$PIPELINES_JOBS"',
     install="meson install --no-rebuild",
     test=_TEST,
-    some_tests=_SOME_TESTS,
+    some_tests=define_run_tests(_TEST) + read_script(__file__, "meson-some-tests.sh"),
     dist_inputs=("meson.build",),
     dist="meson dist --no-tests --formats gztar; made=(meson-dist/*.tar.gz)",
     dist_needs_git=True,

@@ -1,0 +1,64 @@
+# Builds the dependency whose sources are in src/, and installs it in $install_folder.
+# The *_command inputs are those of its build system. bootstrap_command is empty if none is needed.
+declare install_folder builds_in_copy
+declare bootstrap_command configure_command unrecognised_command compile_command install_command
+declare -a configure_options make_options
+
+# step FOLDER COMMAND [ARGUMENT…]: runs a command of the build system in a shell of its own.
+step() (
+  cd "$1" && bash -euo pipefail -c "$2" step "${@:3}"
+)
+
+# has_installed: succeeds if this script has put any file in the install folder.
+has_installed() {
+  [[ $(find "$INSTALL_DIR" -cnewer started ! -type d) ]]
+}
+
+# find_built EXPRESSION…: runs find on the files that the build has made.
+find_built() {
+  find build -newer started ! -path '*/CMakeFiles/*' ! -type d "$@"
+}
+
+if [[ $builds_in_copy ]]; then
+  cp -a src build
+else
+  mkdir build
+fi
+
+PIPELINES_JOBS=$(nproc)
+export PIPELINES_JOBS SOURCE_DIR=$PWD/src INSTALL_DIR=$install_folder
+if mpi_include_folders=$(mpicc --showme:incdirs 2>/dev/null); then
+  MPI_HOME=$(dirname "${mpi_include_folders%% *}")
+  export MPI_HOME
+fi
+mkdir -p "$INSTALL_DIR"/{bin,lib} .cell/state
+touch started
+
+if [[ $bootstrap_command ]]; then
+  step src "$bootstrap_command"
+  # An autogen.sh may have configured in src/, which rules out a build in another folder.
+  if [[ -e src/config.status ]]; then
+    make -C src distclean
+  fi
+fi
+
+step build "$configure_command" "${configure_options[@]}" 2>&1 | tee .cell/state/configure.log
+ignored_options=$(step . "$unrecognised_command" "${configure_options[@]}")
+if [[ $ignored_options ]]; then
+  # shellcheck disable=SC2086 # unquoted, so that they stand on one line
+  echo "error: its build ignores" $ignored_options
+  exit 1
+fi
+
+step build "$compile_command" "${make_options[@]}"
+step build "$install_command" "${make_options[@]}"
+
+# nccl-tests, for one, has no rule to install. Take its libraries, and then its programs.
+if ! has_installed; then
+  find_built -regex '.*\.\(a\|so[.0-9]*\)' -exec cp -Pt "$INSTALL_DIR/lib" {} +
+  find_built ! -regex '.*\.so[.0-9]*' -perm -u+x -exec cp -t "$INSTALL_DIR/bin" {} +
+fi
+if ! has_installed; then
+  echo 'error: it installs nothing'
+  exit 1
+fi
