@@ -1,16 +1,14 @@
 """compile_commands.json for the user's editor, with the paths of the checkout."""
 
-import functools
 import os
 import posixpath
-from collections.abc import Iterator
 from pathlib import Path
 
 from pipelines.results.storage import RunFiles, encode
 from pipelines.runner.sites.cell.compiles import (
-    FOLDER_FLAGS,
-    SOURCE_ENDINGS,
     CompileCommand,
+    include_flag_of,
+    is_source_argument,
     read_commands,
 )
 from pipelines.runner.spec.model import CellSpec
@@ -21,31 +19,60 @@ def write_editor_copy(files: RunFiles, cell: CellSpec, source: Path) -> None:
     """Write a build's commands with the paths of this checkout, unless that has been done."""
     if files.editor_commands.exists() or not files.compile_commands.exists():
         return
-    homes = {f"{cell.folders.root}/{name}": source for name in cell.source_roots}
-    places = [*homes.items(), (f"{cell.folders.root}/build", files.generated)]
+    translator = _HostPaths(cell, source, files.generated)
+    copies = []
+    for command in read_commands(files.compile_commands):
+        copies.append(
+            CompileCommand(
+                directory=str(source),
+                file=translator.paths_of(command.file, "/")[0],
+                arguments=translator.arguments_of(command),
+            )
+        )
+    write_whole(files.editor_commands, encode(copies))
 
-    @functools.cache
-    def on_host(path: str, start: str) -> list[str]:
-        path = posixpath.normpath(posixpath.join(start, path))
-        inside = ((old, new) for old, new in places if f"{path}/".startswith(f"{old}/"))
-        found = [f"{new}{path.removeprefix(old)}" for old, new in inside] or [path]
-        return list(filter(os.path.exists, found)) or found[:1]
 
-    def arguments(command: CompileCommand) -> Iterator[str]:
+class _HostPaths:
+    """Translates the paths of a cell's tree to those of the checkout and the generated headers."""
+
+    def __init__(self, cell: CellSpec, source: Path, generated: Path) -> None:
+        root = cell.folders.root
+        # Pairs of a folder in the cell and its counterpart on the host. A build folder that is a
+        # copy of the sources has two counterparts.
+        self._folders = [(f"{root}/{name}", source) for name in cell.source_roots]
+        self._folders.append((f"{root}/build", generated))
+        self._known: dict[tuple[str, str], list[str]] = {}
+
+    def arguments_of(self, command: CompileCommand) -> list[str]:
+        """Return a command's arguments, with the host's paths for sources and headers."""
+        arguments = []
         words = iter(command.arguments)
         for word in words:
-            if flag := next(filter(word.startswith, FOLDER_FLAGS), None):
-                path = word.removeprefix(flag) or next(words, "")
-                yield from (w for each in on_host(path, command.directory) for w in (flag, each))
-            elif word.endswith(SOURCE_ENDINGS) and word[0] != "-":
-                yield on_host(word, command.directory)[0]
+            flag = include_flag_of(word)
+            if flag:
+                path = word.removeprefix(flag) or next(words, "")  # -Idir, or -I dir
+                for host_path in self.paths_of(path, command.directory):
+                    arguments += [flag, host_path]
+            elif is_source_argument(word):
+                arguments.append(self.paths_of(word, command.directory)[0])
             else:
-                yield word
+                arguments.append(word)
+        return arguments
 
-    copies = [
-        CompileCommand(
-            directory=str(source), file=on_host(each.file, "/")[0], arguments=list(arguments(each))
-        )
-        for each in read_commands(files.compile_commands)
-    ]
-    write_whole(files.editor_commands, encode(copies))
+    def paths_of(self, path: str, directory: str) -> list[str]:
+        """List the host's paths for a path that may be relative to `directory`: at least one."""
+        if (path, directory) not in self._known:
+            absolute = posixpath.normpath(posixpath.join(directory, path))
+            self._known[path, directory] = self._translate(absolute)
+        return self._known[path, directory]
+
+    def _translate(self, path: str) -> list[str]:
+        """List the counterparts of an absolute path that exist, or the first if none does."""
+        candidates = []
+        for in_cell, on_host in self._folders:
+            if f"{path}/".startswith(f"{in_cell}/"):
+                candidates.append(f"{on_host}{path.removeprefix(in_cell)}")
+        if not candidates:
+            return [path]  # outside the tree, as the system's headers are
+        existing = [candidate for candidate in candidates if os.path.exists(candidate)]
+        return existing or candidates[:1]

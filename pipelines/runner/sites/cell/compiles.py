@@ -1,5 +1,6 @@
 """The calls of the compiler that a run made, and compile_commands.json."""
 
+import itertools
 import posixpath
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -11,7 +12,10 @@ from pipelines.support.text import encodable
 
 SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu")
 
-FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
+# Each takes a folder of headers, but for -include, which takes one header.
+_INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
+# The argument after one of these is not compiled, whatever its name ends with.
+_FLAGS_BEFORE_OTHER_FILES = ("-o", "-include", "-MT", "-MQ")
 
 
 class CompileCommand(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,54 +28,98 @@ class CompileCommand(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def output(self) -> str:
         """The path of the object or the program."""
-        pairs = zip(self.arguments, self.arguments[1:], strict=False)
-        usual = f"{PurePosixPath(self.file).stem}.o"
-        named = next((word for before, word in pairs if before == "-o"), usual)
-        return self._whole(named)
+        for flag, value in itertools.pairwise(self.arguments):
+            if flag == "-o":
+                return self._absolute(value)
+        return self._absolute(f"{PurePosixPath(self.file).stem}.o")
 
     @property
     def is_nvcc(self) -> bool:
+        """Whether the compiler is nvcc."""
         return self.arguments[0].endswith("nvcc")
 
     def of_file(self, path: str) -> "CompileCommand":
-        words = [path if self._whole(word) == self.file else word for word in self.arguments]
-        return CompileCommand(directory=self.directory, file=path, arguments=words)
+        """Return the same command for another source file."""
+        arguments = []
+        for word in self.arguments:
+            if self._absolute(word) == self.file:
+                arguments.append(path)
+            else:
+                arguments.append(word)
+        return CompileCommand(directory=self.directory, file=path, arguments=arguments)
 
     def with_whole_paths(self) -> "CompileCommand":
-        """Spell out the source and the folders of headers, so that messages have whole paths."""
-        arguments = []
+        """Make the paths of the source and of headers absolute, so that messages have them so."""
+        arguments: list[str] = []
         words = iter(self.of_file(self.file).arguments)
         for word in words:
-            if flag := next(filter(word.startswith, FOLDER_FLAGS[:-1]), None):
-                arguments.append(flag + self._whole(word.removeprefix(flag) or next(words, "")))
+            flag = include_flag_of(word)
+            if flag and flag != "-include":
+                folder = word.removeprefix(flag) or next(words, "")  # -Idir, or -I dir
+                arguments.append(flag + self._absolute(folder))
+            elif arguments[-1:] == ["-include"] and word.startswith("."):
+                # A header with no ./ or ../ stays, as the compiler may find it in another folder.
+                arguments.append(self._absolute(word))
             else:
-                is_here = arguments[-1:] == ["-include"] and word.startswith(".")
-                arguments.append(self._whole(word) if is_here else word)
+                arguments.append(word)
         return msgspec.structs.replace(self, arguments=arguments)
 
-    def _whole(self, path: str) -> str:
+    def _absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.directory, path))
+
+
+def include_flag_of(word: str) -> str | None:
+    """Return the flag with which an argument names headers, such as -I for -Isrc, or None."""
+    for flag in _INCLUDE_FLAGS:
+        if word.startswith(flag):
+            return flag
+    return None
+
+
+def is_source_argument(word: str) -> bool:
+    """Say whether an argument of the compiler looks like a source file, and not like a flag."""
+    return word.endswith(SOURCE_ENDINGS) and not word.startswith("-")
 
 
 def compile_commands(calls: Iterable[CompilerCall]) -> list[CompileCommand]:
     """List a command for each source of each call, in an order that does not vary."""
-    found = []
+    commands = []
     for call in calls:
-        folder, *given = map(encodable, (call.folder, *call.arguments))
-        pairs = zip(given, ["", *given], strict=False)
-        words = (word for word, before in pairs if before not in ("-o", "-include", "-MT", "-MQ"))
-        sources = [word for word in words if word.endswith(SOURCE_ENDINGS) and word[0] != "-"]
+        folder = encodable(call.folder)
+        words = [encodable(word) for word in call.arguments]
+        sources = _sources_among(words)
         for source in sources:
-            arguments = [word for word in given if word == source or word not in sources]
+            without_other_sources = [
+                word for word in words if word == source or word not in sources
+            ]
             file = posixpath.normpath(posixpath.join(folder, source))
-            found.append(CompileCommand(directory=folder, file=file, arguments=arguments))
-    return sorted(found, key=lambda each: (each.file, each.directory, each.arguments))
+            commands.append(
+                CompileCommand(directory=folder, file=file, arguments=without_other_sources)
+            )
+    commands.sort(key=lambda command: (command.file, command.directory, command.arguments))
+    return commands
 
 
 def read_commands(path: Path) -> list[CompileCommand]:
+    """Read a compile_commands.json."""
     return msgspec.json.decode(path.read_bytes(), type=list[CompileCommand])
 
 
 def is_optimised(commands: list[CompileCommand]) -> bool:
-    levels = ([word for word in each.arguments if word.startswith("-O")] for each in commands)
-    return not commands or any(each and each[-1] != "-O0" for each in levels)
+    """Say whether any command optimises. A build that compiles nothing counts as optimised."""
+    if not commands:
+        return True
+    for command in commands:
+        levels = [word for word in command.arguments if word.startswith("-O")]
+        if levels and levels[-1] != "-O0":  # the compiler takes the last
+            return True
+    return False
+
+
+def _sources_among(words: list[str]) -> list[str]:
+    """List the files that a call of the compiler with these arguments compiles."""
+    sources = []
+    for previous, word in itertools.pairwise(["", *words]):
+        if previous not in _FLAGS_BEFORE_OTHER_FILES and is_source_argument(word):
+            sources.append(word)
+    return sources

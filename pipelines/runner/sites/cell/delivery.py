@@ -28,10 +28,14 @@ def programs() -> dict[str, str]:
 
 
 def inputs_of(request: ScriptRequest) -> dict[str, Value]:
-    found: dict[str, Value] = {}
+    """Collect the variables of a request's script, with those of the requests inside it."""
+    inputs: dict[str, Value] = {}
     for name, value in msgspec.structs.asdict(request).items():
-        found |= inputs_of(value) if isinstance(value, ScriptRequest) else {name: value}
-    return found
+        if isinstance(value, ScriptRequest):
+            inputs |= inputs_of(value)
+        else:
+            inputs[name] = value
+    return inputs
 
 
 def inline(request: ScriptRequest) -> str:
@@ -40,18 +44,22 @@ def inline(request: ScriptRequest) -> str:
 
 
 class Delivery:
-    """The files of one request. They go to a new folder, so half a transfer harms no tree."""
+    """The files of one request, which are collected in an archive and then sent by `run`.
+
+    They go to a new folder of the workspace, so that half a transfer harms no tree.
+    """
 
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.folder = f"{OURS}/in-{uuid.uuid4().hex}"
 
     def add_launcher(self, name: str, request: ScriptRequest, root: str, bash: str) -> None:
-        """Add the program BIN/`name`, which runs a script with these inputs."""
+        """Add the program BIN/`name`, which runs the request's script with the request's inputs."""
         script = shlex.quote(posixpath.join(root, BIN, f"{request.script}.sh"))
         self.add_program(name, f"#!{bash}\n{assignments(inputs_of(request))}source {script}\n")
 
     def add_program(self, name: str, text: str | bytes) -> None:
+        """Add an executable file, which will be BIN/`name`."""
         self.archive.add_text(f"{self.folder}/bin/{name}", text, 0o755)
 
     def add_sources(
@@ -62,20 +70,26 @@ class Delivery:
         *,
         with_repository: bool = False,
     ) -> None:
-        """Add some sources or all, and the names to remove before they are put in place."""
+        """Add the sources in `names`, or all, and the names to remove before they are put in place.
+
+        Git's own files come along with all the sources, or if `with_repository` asks for them.
+        """
         chosen = snapshot.names if names is None else list(names)
         snapshot.add_to(self.archive, f"{self.folder}/src", chosen)
-        gone = list(removed)
+        to_remove = list(removed)
         if snapshot.has_history and (with_repository or names is None):
             snapshot.add_repository(self.archive, f"{self.folder}/src")
-            gone.append(".git")
-        self.add_list("removed", gone)
+            to_remove.append(".git")
+        self.add_list("removed", to_remove)
+        # The script backdates objects that are checked in, or make would take them for up to date.
         self.add_list("compiled", sorted(set(snapshot.compiled).intersection(chosen)))
 
     def add_list(self, name: str, items: Iterable[str]) -> None:
+        """Add a file in which each item ends with a NUL, as `xargs -0` reads them."""
         self.archive.add_text(f"{self.folder}/{name}", "".join(f"{item}\0" for item in items))
 
     def add_artifacts(self, folder: Path) -> None:
+        """Add the folder with the artifacts that the run inherits from earlier runs."""
         self.archive.add_path(f"{self.folder}/artifacts", folder)
 
     def run(
@@ -89,11 +103,15 @@ class Delivery:
         environment: Variables | None = None,
         secrets: Mapping[str, str] | None = None,
     ) -> int:
-        """Run the request's script. Its standard output goes to `data`."""
+        """Send the files, run the request's script, and return its exit status.
+
+        The script's standard output goes to `data`, and its standard error to `output`.
+        """
         for name, text in programs().items():
             self.archive.add_text(f"{self.folder}/bin/{name}", text)
-        start = f'source "${{0%/*}}/{request.script}.sh"\n'
-        self.add_program("start", f"#!/usr/bin/env bash\n{assignments(inputs_of(request))}{start}")
+        inputs = assignments(inputs_of(request))
+        run_script = f'source "${{0%/*}}/{request.script}.sh"\n'  # from the folder of `start`
+        self.add_program("start", f"#!/usr/bin/env bash\n{inputs}{run_script}")
         argv = ["bash", f"{self.folder}/bin/start"]
         if environment:
             argv = environment.command(*argv)
@@ -103,5 +121,6 @@ class Delivery:
 
 @contextlib.contextmanager
 def new_delivery() -> Iterator[Delivery]:
+    """Start an empty delivery, whose archive is removed at the end of the block."""
     with new_archive() as archive:
         yield Delivery(archive)
