@@ -1,4 +1,4 @@
-"""NVIDIA's compute-sanitizer."""
+"""NVIDIA's compute-sanitizer, which finds faults in the code that runs on a GPU."""
 
 import re
 from collections.abc import Iterator
@@ -12,72 +12,101 @@ from pipelines.runner.checks.instruments.base import Conclusion, Supervisor, Tra
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import InstrumentFlags
+from pipelines.support.shell import assignments, read_script
 from pipelines.support.text import slug
 
-# It follows a program's children by itself, and loses the status of one that never calls CUDA.
-_COMMAND = """\
-export PIPELINES_SUPERVISED=1
-status=$(mktemp) && echo 125 >"$status"
-compute-sanitizer --tool %s --target-processes all --require-cuda-init no --strip-paths no \\
-  --log-file "$report" bash -c '"$@"; echo $? >"$0"' "$status" "$@"
-[[ -s $report ]] || echo 'Error: it wrote no report' >"$report"
-exit "$(<"$status")"\
-"""
-_PREFIX = re.compile(r"^=========[ ]?", re.MULTILINE)
+# "========= ", with which each line of a report starts. The patterns below are for what is left.
+_LINE_PREFIX = re.compile(r"^=========[ ]?", re.MULTILINE)
+# A title, such as "Invalid __global__ write of size 4 bytes", and the indented lines under it.
 _BLOCK = re.compile(r"^(\S.*)\n((?: .*\n)*)", re.MULTILINE)
-_PLACE = re.compile(r" in ([^\s:]+):(\d+)|Frame: ?(/[^\s:]+):(\d+)")
-_SUMMARY = re.compile(r"^(?:ERROR|RACECHECK) SUMMARY: (\d+) (?:error|hazard).*", re.MULTILINE)
-_NO_CUDA = "before first instrumented API call"
-_NO_FAULT = re.compile(rf"COMPUTE-SANITIZER|\w+ SUMMARY|.*{_NO_CUDA}|.*application returned an err")
+# "at fill+0x70 in /src/fill.cu:7", or "Host Frame: /src/main.c:12"
+_PLACE = re.compile(
+    r" in (?P<path>[^\s:]+):(?P<line>\d+)|Frame: ?(?P<frame_path>/[^\s:]+):(?P<frame_line>\d+)"
+)
+# "ERROR SUMMARY: 2 errors", or "RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)"
+_SUMMARY = re.compile(
+    r"^(?:ERROR|RACECHECK) SUMMARY: (?P<faults>\d+) (?:error|hazard).*", re.MULTILINE
+)
+# Of "Target application terminated before first instrumented API call"
+_NEVER_CALLED_CUDA = "before first instrumented API call"
+# The titles that tell of no fault, such as "COMPUTE-SANITIZER" and "ERROR SUMMARY: 0 errors"
+_HARMLESS_TITLE = re.compile(
+    rf"COMPUTE-SANITIZER|\w+ SUMMARY|.*{_NEVER_CALLED_CUDA}|.*application returned an err"
+)
+# What a message leaves out of a title: "Error: ", and " at 0x7f20…" or " at fill+0x70 in …"
+_SEVERITY_OR_ADDRESS = re.compile(r"^(Error|Warning): | at (0x| ?.*\+0x).*")
+# "Invalid" and "write", but not "__global__" or "4"
+_PLAIN_WORD = re.compile(r"\b[A-Za-z]+\b")
 
 
 class ComputeSanitizer(Supervisor):
-    """Its tools do not work together, so the job runs once for each."""
+    """Runs each of the project's programs under compute-sanitizer's tools, such as memcheck."""
 
     name = "compute-sanitizer"
     slowdown = 20
     cuda_packages = ("compute-sanitizer",)
 
     def is_on(self, settings: Settings, job: Variant) -> bool:
+        """Say whether the job names any of compute-sanitizer's tools."""
         return bool(job.compute_sanitizer)
 
     def flags(self, settings: Settings) -> InstrumentFlags:
+        """Return the flag of nvcc that lets reports name source lines."""
         return InstrumentFlags(nvcc=("-lineinfo",))
 
     def passes(self, job: Variant) -> list[Variant]:
+        """List the job once for each tool, since the tools do not work together."""
         tools = dict.fromkeys(job.compute_sanitizer)
         return [replace(job, compute_sanitizer=(tool,)) for tool in tools]
 
     def command(self, layout: SiteLayout) -> str:
-        return _COMMAND % layout.spec.job.compute_sanitizer[0]
+        """Write the bash that runs "$@" under the one tool of this pass."""
+        inputs = {"sanitizer_tool": layout.spec.job.compute_sanitizer[0]}
+        return assignments(inputs) + read_script(__file__, "compute-sanitizer.sh")
 
     def read(self, report: str, places: SourceLocator) -> list[Finding]:
-        text = _PREFIX.sub("", report) + "\n"
-        found = list(self._faults(text, places))
+        """Read one process's report. A report that does not end cleanly is a finding too."""
+        text = _LINE_PREFIX.sub("", report) + "\n"
+        findings = list(self._faults(text, places))
+        if findings:
+            return findings
         summary = _SUMMARY.search(text)
-        if not found and (summary[1] != "0" if summary else _NO_CUDA not in text):
-            message = summary[0] if summary else "it ended with no summary"
-            return [places.finding(self.name, "error", "", 0, message)]
-        return found
+        if summary and summary["faults"] != "0":
+            return [places.finding(self.name, "error", "", 0, summary[0])]
+        if not summary and _NEVER_CALLED_CUDA not in text:
+            return [places.finding(self.name, "error", "", 0, "it ended with no summary")]
+        return []
 
     def _faults(self, text: str, places: SourceLocator) -> Iterator[Finding]:
+        """Yield a finding for each block of a report that tells of a fault."""
         for title, details in _BLOCK.findall(text):
-            if _NO_FAULT.match(title):
+            if _HARMLESS_TITLE.match(title):
                 continue
-            message = re.sub(r"^(Error|Warning): | at (0x| ?.*\+0x).*", "", title)
-            frames = ((a or c, b or d) for a, b, c, d in _PLACE.findall(f"{title}\n{details}"))
-            path, line = places.first_own(frames)
-            rule = slug(" ".join(re.findall(r"\b[A-Za-z]+\b", message)[:2]))
-            if _NO_CUDA in text:
+            message = _SEVERITY_OR_ADDRESS.sub("", title)
+            path, line = places.first_own(_source_places(f"{title}\n{details}"))
+            if _NEVER_CALLED_CUDA in text:
                 rule = "error"
                 message = f"it failed, and watched no CUDA program: {message}"
+            else:
+                first_words = _PLAIN_WORD.findall(message)[:2]
+                rule = slug(" ".join(first_words))
             yield places.finding(self.name, rule, path, line, message)
 
     def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
-        if all(_NO_CUDA in text for text in self.own_reports(trace.reports)):
+        """Raise RunFailure if no watched program called CUDA, as the job then proves nothing."""
+        if all(_NEVER_CALLED_CUDA in text for text in self.own_reports(trace.reports)):
             fix = "The job needs `gpus: all`, and must run a program of the cell that calls CUDA."
             raise RunFailure(f"{self.name} watched no CUDA program", fix, category="test")
         return Conclusion()
+
+
+def _source_places(block: str) -> Iterator[tuple[str, str]]:
+    """Yield the path and the line of each place that a block names, innermost first."""
+    for place in _PLACE.finditer(block):
+        if place["path"]:
+            yield place["path"], place["line"]
+        else:
+            yield place["frame_path"], place["frame_line"]
 
 
 INSTRUMENT = ComputeSanitizer()
