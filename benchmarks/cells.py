@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.processes import CORES
 from benchmarks.project import Project
 from pipelines.project.project import open_project
-from pipelines.runner.preview import commands_of, specs_in
+from pipelines.runner.preview import shell_commands, specs_in
 from pipelines.runner.spec.model import CellSpec
 from pipelines.support.shell import Variables
 
@@ -77,7 +77,7 @@ def resolve_cells(checkout: Path, *, with_tests: bool) -> Workload:
             image=image_of[each.id],
             spec=specs[0].cell,
             environment=specs[0].environment,
-            commands=commands_of(specs),
+            commands=shell_commands(specs),
         )
         seen[cell.spec.compiler.cc] += 1
         turns.append((seen[cell.spec.compiler.cc], cell))

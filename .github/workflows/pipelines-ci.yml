@@ -221,7 +221,7 @@ jobs:
           RUN: ${{ needs.run.result }}
       - name: Keep the debug log with the report
         if: always()
-        run: mkdir -p "$RUNNER_TEMP/report" && cp .pipelines/_debug.log* "$RUNNER_TEMP/report" || true
+        run: install -D -m 644 -t "$RUNNER_TEMP/report" .pipelines/_debug.log* || true
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
         with:

@@ -152,7 +152,7 @@ class Trial:
                 failure=failure,
                 log=tail_of(Path(result.log)) if result.log else "",
                 may_lack_packages=bool(failure or not result.tests or result.tests.skipped),
-                lookup=lambda needs: runner.providers(cell, needs),
+                lookup=lambda needs: runner.preparer.providers(cell, needs),
             )
             return TrialAttempt(
                 verdict,

@@ -99,7 +99,7 @@ class Builder:
             _try_binary_packages(project, runner, passed)
             _gather_artifacts(project, whole_plan, plan, passed, into)
             if makes_source_tarball:
-                sources = _unpacked_sources(project, runner.snapshot, passed)
+                sources = _unpacked_sources(project, runner.preparer.snapshot, passed)
 
         if sources:
             source_tarball = into / f"{stem}.tar.gz"
@@ -295,10 +295,10 @@ def _with_config(project: Project, config: Config) -> Project:
 
 def _cell_record(runner: Runner, run: Run) -> CellRecord:
     """Ask a build's image for its distro, compiler and packages, for the manifest."""
-    spec = runner.spec(run)
+    spec = runner.preparer.spec(run)
     assert spec.cell is not None
     image = runner.images.wait_for(spec)
-    workspace_spec = WorkspaceSpec(tree=runner.inputs(run, image).tree.name, image=image)
+    workspace_spec = WorkspaceSpec(tree=runner.preparer.inputs(run, image).tree.name, image=image)
     listing = bytearray()
     with runner.engine.workspace(workspace_spec, runner.stop) as workspace:
         facts = gather_facts(workspace, spec, lambda _: None, runner.stop)

@@ -153,7 +153,9 @@ class PackageContext(NamedTuple):
         names += catalogue.families[family].compilers["gcc"].bare.packages
 
         if family == "apt":
-            providers = self.runner.providers(self.cell, [(provision,) for provision in provisions])
+            providers = self.runner.preparer.providers(
+                self.cell, [(provision,) for provision in provisions]
+            )
             names += [provider.package for provider in providers.values()]
         else:
             for provision in provisions:
@@ -383,7 +385,7 @@ def try_packages(runner: Runner, run: Run, files: RunFiles) -> None:
 
     Raises RunFailure if they do not install, or if one of their binaries does not load.
     """
-    spec = runner.spec(run)
+    spec = runner.preparer.spec(run)
     assert spec.cell is not None
     assert spec.image is not None
     first_stage = spec.image.chain[0]

@@ -1,58 +1,61 @@
-"""One run, tried until it passes, and whatever goes wrong with it turned into a result."""
+"""Does one run, tries it again if it may, and makes its result. It knows no cache and no plan."""
 
-import contextlib
-import errno
+import dataclasses
 import io
 import shutil
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-import msgspec
 from msgspec.structs import replace
 
 from pipelines.config.merge import map_strings
 from pipelines.config.model import TriageConfig
 from pipelines.engines.base import Engine
-from pipelines.errors import (
-    CannotHonour,
-    ExitStatus,
-    ImageFailure,
-    MachineError,
-    PipelinesError,
-    Stopped,
-)
+from pipelines.errors import ImageFailure, PipelinesError
 from pipelines.matrix.plan import RunId
-from pipelines.results.coverage import merge_lines
+from pipelines.results.coverage import LineHits, merge_lines
 from pipelines.results.findings import distinct
-from pipelines.results.result import Cause, LeftOut, Result
+from pipelines.results.result import Case, LeftOut, Result
 from pipelines.results.storage import RunFiles, encode
 from pipelines.runner.checks.diagnostics import COMPILER
-from pipelines.runner.jobs import job_class
-from pipelines.runner.jobs.base import FoundFault, Job, RunInputs, TreeIsGone
-from pipelines.runner.reuse.keys import RunOutputs
+from pipelines.runner.checks.evidence import Attempt, Evidence, FoundFault, attempt
+from pipelines.runner.context import RunContext, RunInputs
+from pipelines.runner.failures import ended_by
+from pipelines.runner.jobs import JOB_TYPES
+from pipelines.runner.reuse.keys import RunKeys, RunOutputs
+from pipelines.runner.reuse.reads import Reads, all_of
 from pipelines.runner.reuse.result_cache import CacheEntry
+from pipelines.runner.sites.session import TreeIsGone
 from pipelines.runner.spec.model import RunSpec
-from pipelines.support.files import hash_of_tree, write_whole
+from pipelines.support.debug import ignoring
+from pipelines.support.files import hash_of_tree, remove, write_whole
 from pipelines.support.log import RunLog
 from pipelines.support.progress import Activity
 from pipelines.support.secrets import mask
-from pipelines.support.stop import Stop, TimedOut
+from pipelines.support.stop import Stop
 from pipelines.support.text import printable
 
-_MOST_EXPLAINED = 50
-_CATEGORY_OF_STEP = {
-    "bootstrap": "configure",
-    "configure": "configure",
-    "compile": "compile",
-    "install": "compile",
-    "launch": "launch",
-}
+_MOST_TESTS_EXPLAINED = 50
+_LONGEST_MESSAGE = 300
+
+RecoverTree = Callable[[RunLog], RunInputs]
+"""Brings back the tree of a job's build, and returns the job's inputs as they then are."""
 
 
-class Executor(msgspec.Struct, frozen=True):
-    """What does runs on one engine. It knows no cache and no plan."""
+@dataclass(frozen=True)
+class Execution:
+    """A run that has been done."""
+
+    entry: CacheEntry
+    keys: RunKeys
+    """The keys that it ran under, which change if its build had to be done again."""
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Does runs on one engine."""
 
     engine: Engine
     triage: TriageConfig
@@ -65,12 +68,9 @@ class Executor(msgspec.Struct, frozen=True):
         activity: Activity,
         why: str,
         retries: int = 0,
-        rebuild: Callable[[Job], None] | None = None,
-    ) -> CacheEntry:
-        """Do a run, which is not cached for the reason `why`.
-
-        `rebuild` is called if it finds that its build's tree is gone.
-        """
+        recover_tree: RecoverTree | None = None,
+    ) -> Execution:
+        """Do a run, which was not taken from a cache for the reason `why`."""
         files = inputs.files(spec.id)
         started = time.time()
         clock = time.monotonic()
@@ -79,143 +79,160 @@ class Executor(msgspec.Struct, frozen=True):
             if number:
                 shutil.copy(files.log, files.earlier_log(number))
             files.clear(keep_earlier_logs=number > 0)
-            with files.log.open("wb") as file:
-                log = RunLog(file, activity)
-                job = job_class(spec.kind)(spec, inputs, self.engine, log)
-                error = self._try(job, rebuild)
-            result = Result.of(
-                spec.id,
-                **self._outcome(files, error, job.step),
-                **self._details(job, started),
-                started=started,
+            with files.log.open("wb") as log_file:
+                context = RunContext.of(spec, inputs, self.engine, RunLog(log_file, activity))
+                tried, inputs = self._try_once(context, recover_tree)
+            reads = _reads_of(tried, inputs)
+            result = replace(
+                self._result(spec, tried, files, started),
                 seconds=round(time.monotonic() - clock, 3),
-                log=str(files.log),
-                key=inputs.keys.key(job.reads),
+                key=inputs.keys.key(reads),
                 image=inputs.image,
                 against=inputs.against if spec.job.metrics else None,
                 why=why,
             )
-            if result.status != "failed" or isinstance(error, FoundFault):  # a race is no flake
+            # A race that a sanitizer has seen once is a fault, though it may not show again.
+            if result.status != "failed" or isinstance(tried.error, FoundFault):
                 break
             first_failure = first_failure or result
-        if first_failure and result.status == "passed":
-            result = result.passed_after(first_failure)
-        elif result.status == "passed" and any(case.flaky for case in result.cases):
-            result = replace(result, flaky=True, reason="a failure that CTest repeated")
-        outputs = RunOutputs(tree=job.tree, artifacts=hash_of_tree(files.artifacts))
-        return CacheEntry(result, job.reads, outputs, job.lacks_branches, job.obstacle)
+
+        evidence = tried.evidence
+        entry = CacheEntry(
+            result=_marked_if_flaky(result, first_failure),
+            reads=reads,
+            outputs=RunOutputs(tree=evidence.tree, artifacts=hash_of_tree(files.artifacts)),
+            lacks_branches=evidence.lacks_branches,
+            obstacle=evidence.obstacle,
+        )
+        return Execution(entry, inputs.keys)
 
     def result_without_run(self, run: RunId, files: RunFiles, error: Exception) -> Result:
-        """Make the result of a run that met this error before it could start."""
+        """Make the result of a run that met an error before it could start."""
         log = None
-        with contextlib.suppress(OSError):  # a full disk, most likely; the error came first
+        with ignoring(OSError, doing="writing the log of a run that did not start"):
             files.clear()
             if isinstance(error, ImageFailure):
                 log = str(shutil.copy(error.log, files.log))
             elif not isinstance(error, PipelinesError):
                 files.log.write_text(mask("".join(traceback.format_exception(error))))
                 log = str(files.log)
-        return Result.of(run, **self._outcome(files, error, None), log=log)
+        return ended_by(error, Result.of(run, status="error", log=log), None, files, self.triage)
 
-    def _details(self, job: Job, started: float) -> dict[str, Any]:
-        """Gather what a job has found out, with secrets masked."""
-        explained = {each.case.name: each.output for each in job.cases if each.output}
-        # A checker's report is not in the output of the test that it ended.
-        has_reports = any(each.tool != COMPILER for each in job.findings)
-        for name in list(explained)[0 if has_reports else _MOST_EXPLAINED :]:
-            del explained[name]
-        cases = tuple(
-            replace(case, message=self._telling_line(explained[case.name]))
-            if case.name in explained
-            else case
-            for case, _ in job.cases
+    def _try_once(
+        self, context: RunContext, recover_tree: RecoverTree | None
+    ) -> tuple[Attempt, RunInputs]:
+        """Try a run, and again if its build's tree was gone. Also return the inputs that it had."""
+        tried = attempt(self._run_all_passes(context))
+        if isinstance(tried.error, TreeIsGone) and recover_tree:
+            try:
+                context = dataclasses.replace(context, inputs=recover_tree(context.log))
+            except Exception as error:
+                tried = Attempt(tried.evidence, error)
+            else:
+                tried = attempt(self._run_all_passes(context))
+        if isinstance(tried.error, PipelinesError):
+            context.log.note(f"# {tried.error}")
+        elif tried.error:
+            context.log.note(f"# {''.join(traceback.format_exception(tried.error))}")
+        context.log.flush()
+        return tried, context.inputs
+
+    def _run_all_passes(self, context: RunContext) -> Iterator[Evidence]:
+        """Run the job once, or once for each tool where instruments cannot work together."""
+        spec = context.spec
+        if spec.cell:
+            yield Evidence(tools=context.instruments.tools(spec.cell.settings))
+        run_job = JOB_TYPES[spec.kind].run
+        coverage: list[LineHits] = []
+        for job in context.instruments.passes(spec.job):
+            one_pass = dataclasses.replace(context, spec=replace(spec, job=job))
+            remove(context.files.scratch)  # a killed command may have left it
+            try:
+                for evidence in run_job(one_pass, self.stop):
+                    coverage += evidence.coverage
+                    yield evidence
+            finally:
+                remove(context.files.scratch)
+        if spec.measures_coverage:
+            write_whole(context.files.coverage, encode(merge_lines(coverage)))
+
+    def _result(self, spec: RunSpec, tried: Attempt, files: RunFiles, started: float) -> Result:
+        evidence = tried.evidence
+        result = Result.of(
+            spec.id,
+            status="passed",
+            started=started,
+            log=str(files.log),
+            tools=tuple(sorted(set(evidence.tools))),
+            tests=evidence.tests,
+            selects_tests=spec.selects_tests,
+            only_tests=spec.only_tests,
+            steps={name: round(at - started, 3) for name, at in evidence.step_times.items()},
+            breaks_abi=evidence.breaks_abi,
+            compiles=evidence.compiles,
+            **self._masked_details(evidence),
         )
-        findings = tuple(distinct(job.findings))
-        left_out = tuple(LeftOut(why, tuple(sorted(names))) for why, names in job.left_out.items())
-        found: dict[str, Any] = {"cases": cases, "findings": findings, "left_out": left_out}
-        found |= {"stacks": tuple(job.stacks), "metrics": tuple(job.figures)}
-        found["notes"] = tuple(job.notes)
-        found = dict(map_strings(found, lambda text, _: mask(text)))
-        return found | {
-            "tools": job.tools,
-            "tests": job.tests,
-            "selects_tests": job.spec.selects_tests,
-            "only_tests": job.spec.only_tests,
-            "steps": {name: round(began - started, 3) for name, began in job.steps.items()},
-            "breaks_abi": job.breaks_abi,
-            "compiles": job.compiles,
+        if tried.error:
+            return ended_by(tried.error, result, evidence.step, files, self.triage)
+        return result
+
+    def _masked_details(self, evidence: Evidence) -> dict[str, object]:
+        """Gather the fields of a result that hold a program's own words, and so may a secret."""
+        details = {
+            "cases": self._explained_cases(evidence),
+            "findings": tuple(distinct(evidence.findings)),
+            "left_out": _by_reason(evidence.left_out),
+            "stacks": tuple(evidence.stacks),
+            "metrics": tuple(evidence.measurements),
+            "notes": tuple(evidence.notes),
         }
+        return dict(map_strings(details, lambda text, _key: mask(text)))
+
+    def _explained_cases(self, evidence: Evidence) -> tuple[Case, ...]:
+        """Give the first failed tests the line of their own output that tells why."""
+        # A checker's report is not in the output of the test that it ended.
+        has_reports = any(finding.tool != COMPILER for finding in evidence.findings)
+        left_to_explain = 0 if has_reports else _MOST_TESTS_EXPLAINED
+        cases = []
+        for case, output in evidence.cases:
+            if output and left_to_explain:
+                left_to_explain -= 1
+                case = replace(case, message=self._telling_line(output))
+            cases.append(case)
+        return tuple(cases)
 
     def _telling_line(self, output: str) -> str | None:
-        from pipelines.triage.rules import load_rules
+        """Find the line of a failed test's output that a triage rule knows, or else its last."""
+        from pipelines.triage.rules import load_rules  # a cached run never needs these
         from pipelines.triage.scan import diagnose
 
         cause = diagnose(io.BytesIO(output.encode(errors="replace")), load_rules(self.triage))
-        return cause.line if cause else printable(output.strip().rpartition("\n")[2])[:300] or None
-
-    def _try(self, job: Job, rebuild: Callable[[Job], None] | None) -> Exception | None:
-        try:
-            try:
-                job.run_each_pass(self.stop)
-            except TreeIsGone:
-                if rebuild is None:
-                    raise
-                rebuild(job)
-                job.run_each_pass(self.stop)
-            if job.spec.measures_coverage:
-                write_whole(job.files.coverage, encode(merge_lines(job.coverage)))
-        except Exception as error:
-            known = isinstance(error, PipelinesError)
-            job.log.note(f"# {error if known else traceback.format_exc()}")
-            return error
-        job.log.flush()
-        return None
-
-    def _outcome(
-        self, files: RunFiles, error: Exception | None, step: str | None
-    ) -> dict[str, Any]:
-        if error is None:
-            return {"status": "passed"}
-        known = _in_words(error)
-        words = {"reason": mask(known.cause), "fix": mask(known.fix) or None}
-        if isinstance(known, Stopped | CannotHonour):
-            return {"status": "skipped", **words}
-        failed = known.status in (ExitStatus.FAILED, ExitStatus.BAD_INPUT)
-        cause = self._cause(files, known, step)
-        if isinstance(known, TimedOut) and cause.line != known.cause:  # more time would not help
-            words["fix"] = None
-        if cause.category == "infrastructure" and "No space left on device" in cause.line:
-            failed = False
-        return {"status": "failed" if failed else "error", "step": step, "cause": cause, **words}
-
-    def _cause(self, files: RunFiles, error: PipelinesError, step: str | None) -> Cause:
-        """Name the cause. What we saw ourselves outranks what the log suggests."""
-        from pipelines.triage.scan import diagnose_file  # a cached run has no failure
-
-        if isinstance(error, FoundFault):
-            line = mask(str(error.first))
-            source = [f"{error.first.line:5} | {mask(error.first.source)}"]
-            context = (line, *source) if error.first.source else (line,)
-            return Cause(category="test", line=line, context=context)
-        if isinstance(error, TimedOut) and files.log.exists():
-            without_our_note = replace(self.triage, noise=(*self.triage.noise, "^# "))
-            if told := diagnose_file(files.log, without_our_note):
-                return replace(told, category="timeout")
-        if error.category:
-            return Cause(category=error.category, line=mask(error.cause))
-        step = "configure" if isinstance(error, ImageFailure) else step
-        projects_fault = error.status == ExitStatus.FAILED
-        category = _CATEGORY_OF_STEP.get(step or "", "test") if projects_fault else "infrastructure"
-        in_log = (projects_fault or error.in_log) and files.log.exists()
-        found = diagnose_file(files.log, self.triage) if in_log else None
-        return found or Cause(category=category, line=mask(error.cause))
+        if cause:
+            return cause.line
+        last_line = output.strip().rpartition("\n")[2]
+        return printable(last_line)[:_LONGEST_MESSAGE] or None
 
 
-def _in_words(error: Exception) -> PipelinesError:
-    if isinstance(error, PipelinesError):
-        return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return MachineError("the disk is full", "Free some; `clean` shows what the toolkit holds.")
-    if isinstance(error, OSError):
-        return MachineError(str(error))
-    return MachineError(f"a bug in the toolkit: {error!r}", "Please report it, with the log.")
+def _reads_of(tried: Attempt, inputs: RunInputs) -> Reads:
+    """Say what a run used of the sources: all, unless it got to its end and found out better."""
+    if tried.error or tried.evidence.reads is None:
+        return all_of(inputs.snapshot.listing)
+    return tried.evidence.reads
+
+
+def _by_reason(left_out: Sequence[LeftOut]) -> tuple[LeftOut, ...]:
+    """Merge the lists of inputs that were left out for the same reason."""
+    names: dict[str, set[str]] = {}
+    for group in left_out:
+        names.setdefault(group.reason, set()).update(group.names)
+    return tuple(LeftOut(reason, tuple(sorted(group))) for reason, group in names.items())
+
+
+def _marked_if_flaky(result: Result, first_failure: Result | None) -> Result:
+    if result.status != "passed":
+        return result
+    if first_failure:
+        return result.passed_after(first_failure)
+    if any(case.flaky for case in result.cases):
+        return replace(result, flaky=True, reason="a failure that CTest repeated")
+    return result

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from packaging.version import Version
 
 HAND_OVER = "_builds"
+"""The folder, in .pipelines/, of the builds that another runner's jobs will need."""
 
 
 def _cache_size() -> int:
@@ -48,7 +49,7 @@ class RunOptions:
     releasing: "Version | None" = None
     """The version that the runs are for, if they are a release's."""
     is_of_old_commit: bool = False
-    """If so, its build files may not know the options that matrix.yaml has gained since."""
+    """Whether the sources are older than matrix.yaml, and so may not know all its options."""
     no_pull: bool = False
     refresh: bool = False
     registry: str | None = None
@@ -73,6 +74,7 @@ class RunOptions:
 
     @property
     def trusts_nothing(self) -> bool:
+        """Whether no cache may be read."""
         return self.force or self.releasing is not None
 
     @cached_property
@@ -83,7 +85,7 @@ class RunOptions:
     def spare_builds(self) -> int:
         """The builds beyond one a core, which fill the time that others sleep or wait.
 
-        Their compiles still share the one budget. Who names a number gets no more than that.
+        Their compiles still share the one budget of cores. With --parallel there are none.
         """
         return 0 if self.parallel else 1 + self.cores // 8
 
@@ -92,4 +94,5 @@ class RunOptions:
 
     @property
     def may_pull(self) -> bool:
+        """Whether images may be pulled from a registry."""
         return not (self.no_pull or parse_switch_or_text(os.environ.get("PIPELINES_NO_PULL", "")))

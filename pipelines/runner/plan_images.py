@@ -17,7 +17,7 @@ from pipelines.runner.options import RunOptions
 from pipelines.runner.reuse.caches import Caches
 from pipelines.runner.spec.model import RunSpec
 from pipelines.support.caching import read_cached, write_cached
-from pipelines.support.debug import ignoring
+from pipelines.support.debug import Wait, ignoring
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
@@ -134,8 +134,9 @@ class PlanImages:
 
     def wait_for_all(self) -> None:
         """Wait until every image that was requested is made or has failed."""
-        if self._builder:
-            wait(self._builder.pending())
+        waiting = Wait("images to be built, as a job with metrics runs alone")
+        while self._builder and wait(self._builder.pending(), timeout=1).not_done:
+            waiting.goes_on()
 
     def close(self) -> None:
         """Give the images that are still being made a few seconds to end."""

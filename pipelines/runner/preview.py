@@ -1,12 +1,14 @@
-"""What a cell's runs would be in a container, for reading."""
+"""The specs and the commands of a cell's runs, for `matrix --explain`. Nothing here runs."""
 
 import shlex
+from functools import partial
 
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.kinds import BUILD
 from pipelines.matrix.plan import Run, describe
 from pipelines.project.project import Project
 from pipelines.project.source_files import list_files
+from pipelines.runner.checks.instruments import instruments_of
 from pipelines.runner.options import RunOptions
 from pipelines.runner.spec.model import RunSpec
 from pipelines.runner.spec.resolver import Resolver
@@ -17,31 +19,36 @@ def specs_in(project: Project, cell: Cell) -> list[RunSpec]:
     """Resolve each job of a cell, the build first. Images are left out: they run `setup-key`."""
     options = RunOptions()
     stop = Stop()
-    resolver = Resolver(
-        project, options, options.open_engine(print, stop), stop, lambda: list_files(project.source)
-    )
+    engine = options.open_engine(print, stop)
+    list_sources = partial(list_files, project.source)
+    resolver = Resolver(project, options, engine, stop, list_sources, instruments_of)
     build = Run(project.matrix.jobs[BUILD][0], cell, ())
-    jobs = (job for job in project.matrix.variants if job.in_cell and job.job != BUILD)
-    runs = [
-        Run(job, cell, (build,) if BUILD in job.needs else ())
-        for job in jobs
-        if job.when.matches(cell.values)
-    ]
-    return [resolver.spec(run, image=False) for run in (build, *runs)]
+    runs = [build]
+    for job in project.matrix.variants:
+        if job.in_cell and job.job != BUILD and job.when.matches(cell.values):
+            needs = (build,) if BUILD in job.needs else ()
+            runs.append(Run(job, cell, needs))
+    return [resolver.spec(run, image=False) for run in runs]
 
 
-def commands_of(specs: list[RunSpec]) -> dict[str, str]:
+def shell_commands(specs: list[RunSpec]) -> dict[str, str]:
+    """Map each step of a cell's build, and then each of its jobs, to the bash that it runs."""
     build, *jobs = specs
-    assert build.cell is not None
-    steps = dict(build.cell.steps)
-    options = shlex.join(build.cell.settings.configure)
-    for name, text in steps.items():
-        if name == "configure" or build.cell.make_options:
-            steps[name] = text.replace('"$@"', options).rstrip()
-    test = steps.pop("test")
-    steps |= {
-        f"job {describe((s.id[0], None, s.id[2]))}": s.job.run
-        or (test if s.kind == "command" else f"# built in: {s.job.analyse or s.kind}")
-        for s in jobs
-    }
-    return {name: text for name, text in steps.items() if text}
+    cell = build.cell
+    assert cell is not None
+    options = shlex.join(cell.settings.configure)
+    commands = {}
+    for step, text in cell.steps.items():
+        takes_options = step == "configure" or cell.make_options
+        commands[step] = text.replace('"$@"', options).rstrip() if takes_options else text
+    test_step = commands.pop("test")
+    for spec in jobs:
+        job, _cell, variant = spec.id
+        title = f"job {describe((job, None, variant))}"
+        if spec.job.run:
+            commands[title] = spec.job.run
+        elif spec.kind == "command":
+            commands[title] = test_step
+        else:
+            commands[title] = f"# built in: {spec.job.analyse or spec.kind}"
+    return {title: text for title, text in commands.items() if text}

@@ -93,7 +93,7 @@ def _first_matrix(file: Path, options: RunOptions, progress: Progress) -> str:
     first_cell = tiers.resolve(tiers.names[0]).cells[0]
     try:
         with open_runner(draft, options, progress) as runner:
-            packages = packages_for(surveyed, partial(runner.providers, first_cell))
+            packages = packages_for(surveyed, partial(runner.preparer.providers, first_cell))
     except PipelinesError as error:
         progress.say(f"warning: some packages may be missing, with no file index: {error.cause}")
         packages = unchecked_packages(surveyed.needs)

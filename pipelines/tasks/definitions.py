@@ -228,7 +228,7 @@ GROUPS: dict[str, list[type[Command]]] = {
     "Build and test": [BuildTask, LintTask, UnitTask, IntegrationTask, SmokeTask, RunTask, CiTask],
     "Understand a failure": [ReportTask, TriageTask, ShellTask, BisectTask, UntestedTask],
     "Run on GitHub": [WorkflowsTask, CommentTask],
-    "ReleaseTask": [CommitsTask, ReleaseTask, DistTask, PublishTask],
+    "Release": [CommitsTask, ReleaseTask, DistTask, PublishTask],
     "Look after images and the disk": [ImagesTask, CleanTask],
 }
 """The tasks under their headings in `pipelines --help`."""

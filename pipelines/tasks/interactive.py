@@ -10,16 +10,18 @@ from pipelines.matrix.choice import Choice, require_cell
 from pipelines.matrix.kinds import BUILD
 from pipelines.matrix.plan import Plan, Run, make_plan
 from pipelines.report.display import Display, display
-from pipelines.runner.jobs.base import TreeIsGone
-from pipelines.runner.jobs.interactive import InteractiveJob
+from pipelines.runner.abilities import require_abilities
+from pipelines.runner.context import RunContext
+from pipelines.runner.jobs.interactive import run_shell
 from pipelines.runner.runner import Runner, open_runner
-from pipelines.runner.spec.resolve import require_abilities
+from pipelines.runner.sites.session import TreeIsGone
 from pipelines.support.log import RunLog
 from pipelines.tasks.common import options_of, project_of
 from pipelines.tasks.definitions import ShellTask
 
 
 def shell(task: ShellTask) -> int:
+    """Open a shell in a cell, after building the cell if it has no tree. Return its status."""
     project = project_of(task)
     job = task.job or BUILD
     options = dataclasses.replace(options_of(task, project), reruns=True)
@@ -28,33 +30,34 @@ def shell(task: ShellTask) -> int:
     run = next(run for run in plan.runs if run.job.job == job)
     if run.cell is None:
         raise InputError(f'job "{job}" runs on this machine, in no cell', "Leave out --job.")
-    with display(sys.stderr, 1) as shown, open_runner(project, options, shown) as runner:
+    with display(sys.stderr, 1) as progress, open_runner(project, options, progress) as runner:
         try:
-            return _open(runner, run, shown, as_root=task.root)
+            return _open(runner, run, progress, as_root=task.root)
         except TreeIsGone:
-            shown.say("The cell has no build tree yet, so it is built first.")
+            progress.say("The cell has no build tree yet, so it is built first.")
         assert run.build is not None
         alone = Plan(plan.tier, [dataclasses.replace(run.build, needs=())])
-        (result,) = runner.run(alone, shown.finished).results
+        (result,) = runner.run(alone, progress.finished).results
         try:
-            return _open(runner, run, shown, as_root=task.root)
+            return _open(runner, run, progress, as_root=task.root)
         except TreeIsGone:
             raise MachineError(f"the build left no tree: {result.reason}") from None
 
 
-def _open(runner: Runner, run: Run, shown: Display, *, as_root: bool) -> int:
-    spec = runner.spec(run)
+def _open(runner: Runner, run: Run, progress: Display, *, as_root: bool) -> int:
+    """Run the shell in the image of `run`, with gdb added if that can be done."""
+    spec = runner.preparer.spec(run)
     require_abilities(spec, runner.engine.abilities)
     # A job on another cluster has no image of its own.
     owner = run if spec.image or not run.build else run.build
-    image = runner.images.wait_for(runner.spec(owner))
+    image = runner.images.wait_for(runner.preparer.spec(owner))
     try:
-        image = runner.image_with_gdb(owner, runner.spec(owner).image)
+        image = runner.preparer.image_with_gdb(owner, runner.preparer.spec(owner).image)
     except ImageFailure as failure:
-        shown.say(f"This shell has no gdb: {failure.cause}")
-    shown.pause()
+        progress.say(f"This shell has no gdb: {failure.cause}")
+    progress.pause()
     if as_root:
         spec = msgspec.structs.replace(spec, user=None)
-    job = InteractiveJob(spec, runner.inputs(run, image), runner.engine, RunLog(sys.stderr.buffer))
-    job.run(runner.stop)
-    return job.status
+    inputs = runner.preparer.inputs(run, image)
+    context = RunContext.of(spec, inputs, runner.engine, RunLog(sys.stderr.buffer))
+    return run_shell(context, runner.stop)

@@ -44,7 +44,7 @@ def images(task: definitions.ImagesTask) -> int:
         display(progress_stream(task)) as progress,
         open_runner(project, options, progress) as runner,
     ):
-        wanted = distinct_images(map(runner.spec, runs))
+        wanted = distinct_images(map(runner.preparer.spec, runs))
         if task.print:
             _print_dockerfiles(task, wanted)
             return ExitStatus.OK

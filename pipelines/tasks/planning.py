@@ -18,7 +18,7 @@ from pipelines.report.explanation import explanation, explanation_text
 from pipelines.report.overviews import diff_text, matrix_json, matrix_text, plan_text
 from pipelines.report.style import Style
 from pipelines.results.plans import stored_plan
-from pipelines.runner.preview import commands_of, specs_in
+from pipelines.runner.preview import shell_commands, specs_in
 from pipelines.tasks import definitions
 from pipelines.tasks.common import choice_of, emit, plan_of, project_of, shard_of
 
@@ -53,7 +53,7 @@ def _explain_cell(task: definitions.MatrixTask, project: Project, cell_id: str) 
     if not cell.drop_reason:
         try:
             specs = specs_in(project, cell)
-            commands = commands_of(specs)
+            commands = shell_commands(specs)
         except InputError as error:  # The settings are still worth showing.
             commands = {"build": f"# {error.cause}"}
     explained = explanation(project.matrix, cell, commands, specs)

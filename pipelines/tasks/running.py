@@ -176,7 +176,7 @@ def _show_launches(task: RunFlags, project: Project, options: RunOptions, plan: 
     from pipelines.runner.spec.launch import LaunchSpec  # few commands need the clusters' code
 
     with display(sys.stderr) as progress, open_runner(project, options, progress) as runner:
-        specs = map(runner.spec, plan.runs)
+        specs = map(runner.preparer.spec, plan.runs)
         launches = [spec.describe() for spec in specs if isinstance(spec, LaunchSpec)]
     if not launches:
         raise InputError("--dry-run shows launches, and this job has no nodes", "Use `plan`.")

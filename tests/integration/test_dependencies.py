@@ -131,7 +131,7 @@ def test_a_login_in_the_url_reaches_no_result_and_no_image(checkout, answer, api
     checkout.env |= {
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": f"url.{answer.path}.insteadOf",
-        "GIT_CONFIG_VALUE_0": url,
+        "GIT_CONFIG_VALUE_0": "https://git.invalid/answer",  # git gets the login in a variable
     }
     outcome = checkout.json("unit")
     image = outcome.result()["image"]

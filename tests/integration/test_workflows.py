@@ -63,8 +63,7 @@ def test_the_linters_accept_the_workflows(checkout, name):
 
 def test_shellcheck_accepts_our_scripts():
     scripts = [
-        *ROOT.glob("pipelines/*/*.sh"),
-        *ROOT.glob("pipelines/*/scripts/*.sh"),
+        *ROOT.glob("pipelines/**/scripts/*.sh"),  # test_protocol.py checks those of a cell
         ROOT / "invoke",
         ROOT / ".ci/run",
     ]

@@ -9,10 +9,10 @@ from pipelines.errors import CannotHonour
 from pipelines.matrix.paths import PathFilter
 from pipelines.project.listing import Listing
 from pipelines.project.project import open_project
+from pipelines.runner.abilities import require_abilities
 from pipelines.runner.preview import specs_in
 from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.reads import Reads, ReuseRule
-from pipelines.runner.spec.resolve import require_abilities
 
 
 def specs(checkout, text):

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from pipelines.project.project import open_project
+from pipelines.runner.checks.instruments import instruments_of
 from pipelines.runner.options import RunOptions
 from pipelines.runner.sites.cell.delivery import new_delivery, programs
 from pipelines.runner.sites.cell.protocol import read_calls
@@ -32,7 +33,7 @@ class Cell:
         engine = options.open_engine(print, Stop())
         folders = type(engine.folders(""))(root=str(self.root), kept="", cache=f"{self.root}/cache")
         cell = project.matrix.tiers.resolve("all").cells[0]
-        spec = Resolver(project, options, engine, Stop(), list).cell(cell, folders)
+        spec = Resolver(project, options, engine, Stop(), list, instruments_of).cell(cell, folders)
         ccache = CompileCache(folder=f"{self.root}/cache/ccache", size=1 << 30, toolchain="", direct_token=token, is_trusted=is_trusted)  # fmt: skip
         wrappers = Wrappers(cell=spec, image="", cores=cores, ccache=ccache)
         with new_delivery() as delivery:

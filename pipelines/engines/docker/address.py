@@ -1,5 +1,6 @@
 """Finds the Docker engine that a command uses, without importing the slow SDK."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -25,6 +26,9 @@ class EngineAddress:
     kind: Literal["private", "variable", "context", "default"]
     socket: Path | None
     """None for an engine that is reached over a network."""
+    link: str | None = None
+    """The user's name for the private daemon, if that leads to it through a link. Our records are
+    kept under this, so that a cached run finds them while the link is gone."""
 
     @property
     def is_private(self) -> bool:
@@ -39,8 +43,11 @@ def engine_address() -> EngineAddress:
     """
     private = private_daemon_folder() / "docker.sock"
     chosen = _users_engine()
-    if chosen is None or (chosen.socket and os.path.realpath(chosen.socket) == str(private)):
-        return EngineAddress(f"unix://{private}", "private", private)
+    private_engine = EngineAddress(f"unix://{private}", "private", private)
+    if chosen is None or chosen.socket == private:
+        return private_engine
+    if chosen.socket and os.path.realpath(chosen.socket) == str(private):
+        return dataclasses.replace(private_engine, link=chosen.name)
     return chosen
 
 

@@ -51,7 +51,7 @@ class DockerEngine(Engine):
 
     @property
     def records(self) -> Path:
-        return self._cache / "engines" / digest(self._address.name)[:16]
+        return self._cache / "engines" / digest(self._address.link or self._address.name)[:16]
 
     def toolchain(self, cell: Cell) -> Toolchain:
         wanted = cell.value("arch")

@@ -1,10 +1,17 @@
-"""The kinds of job. The one that matrix/kinds.py names `nox` is the class NoxJob in nox.py."""
+"""The kinds of job, by the names that matrix/kinds.py gives them. base.py says what a job is."""
 
-import pkgutil
+from pipelines.runner.jobs.base import JobType
+from pipelines.support.registry import Registry
 
-from pipelines.runner.jobs.base import Job
-
-
-def job_class(kind: str) -> type[Job]:
-    found: type[Job] = pkgutil.resolve_name(f"{__name__}.{kind}:{kind.title()}Job")
-    return found
+JOB_TYPES: Registry[JobType] = Registry(
+    __name__,
+    {
+        "abi": "abi:JOB",
+        "analyse": "analyse:JOB",
+        "build": "build:JOB",
+        "command": "command:JOB",
+        "consumer": "consumer:JOB",
+        "nodes": "nodes:JOB",
+        "nox": "nox:JOB",
+    },
+)

@@ -1,46 +1,62 @@
-"""A job that builds the last release and the sources in one image, and compares their libraries."""
+"""The job that fails if a library has changed under its users, and has kept its soname.
 
-import os
+It builds the last release and the sources in one image, and compares what they install.
+"""
+
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from pipelines.config.model import ReleaseConfig
 from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.matrix.plan import Run
 from pipelines.project.snapshot import Snapshot
-from pipelines.project.tags import Tags, series_of
 from pipelines.results.findings import distinct
+from pipelines.results.result import Finding
+from pipelines.runner.building.build import build_tree
+from pipelines.runner.checks.abi.last_release import find_last_release
 from pipelines.runner.checks.abi.libraries import SUPPRESSIONS, compare_installs
-from pipelines.runner.jobs.base import Job
-from pipelines.runner.repeats.commits import build_aside
+from pipelines.runner.checks.evidence import (
+    Attempt,
+    Evidence,
+    Finds,
+    attempt,
+    left_out,
+    note,
+    require_no_findings,
+)
+from pipelines.runner.context import RunContext
+from pipelines.runner.jobs.base import JobType
+from pipelines.runner.repeats.commits import context_for_side_build
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.protocol import BatchRequest, WatchRequest
-from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolver import Resolver
-from pipelines.support.actions import is_on_github
 from pipelines.support.archives import new_archive
-from pipelines.support.files import remove
+from pipelines.support.processes import Sink
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
 from pipelines.support.text import count
 
 # These come after the project's own flags. abidiff sees no change in less than this.
 _FULL_DEBUG_INFO = (
-    *("-g2", "-gdwarf-4", "-gno-split-dwarf", "-fno-debug-types-section", "-fno-lto"),
+    "-g2",
+    "-gdwarf-4",
+    "-gno-split-dwarf",
+    "-fno-debug-types-section",
+    "-fno-lto",
     "-fno-eliminate-unused-debug-types",  # an enum of flags is passed as an int
 )
 # gcc would fold two functions with the same body into one, and describe only that one. Both
 # compilers would leave out a class whose virtual table is in some other library.
-_OF_COMPILER = {
+_FLAGS_BY_COMPILER = {
     "gcc": ("-fno-ipa-icf", "-femit-class-debug-always"),
     "clang": ("-fstandalone-debug",),
 }
-_UNKNOWN_OPTIONS = re.compile(rb'ERROR: Unknown options?: "([^"]+)"')
+# Meson's refusal, as in: ERROR: Unknown options: "rdma, tracing"
+_UNKNOWN_OPTIONS = re.compile(r'ERROR: Unknown options?: "([^"]+)"')
 
 
 class AbiSpec(RunSpec, frozen=True, kw_only=True):
@@ -52,153 +68,137 @@ class AbiSpec(RunSpec, frozen=True, kw_only=True):
     """Why it cannot be known which release is the last."""
 
 
-class AbiJob(Job):
-    """A job that fails if a library changed under its users, and kept its soname."""
+def resolve_abi(run: Run, resolver: Resolver) -> AbiSpec:
+    spec = resolver.spec(run, packages=("libabigail",))
+    last = find_last_release(resolver.project, resolver.options.releasing)
+    repository = resolver.project.repository
+    commit = repository.commit(f"refs/tags/{last.tag}") if repository and last.tag else None
+    return AbiSpec(**asdict(spec), release=last.tag, release_commit=commit, doubt=last.doubt)
 
-    spec: AbiSpec
 
-    @classmethod
-    def resolve(cls, run: Run, resolver: Resolver) -> AbiSpec:
-        spec = resolver.spec(run, packages=("libabigail",))
-        project = resolver.project
-        release, doubt = _last_release(resolver)
-        commit = project.repository.commit(f"refs/tags/{release}") if project.repository else None
-        return AbiSpec(
-            **msgspec.structs.asdict(spec), release=release, release_commit=commit, doubt=doubt
-        )
+def run_abi_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
+    spec = context.spec
+    assert isinstance(spec, AbiSpec)
+    yield Evidence(tools=[spec.kind])
+    if spec.doubt:
+        fix = "Run `git fetch --tags`, with --unshallow if need be, and check release.tag."
+        raise MachineError(spec.doubt, fix)
+    if not (spec.release and spec.release_commit):
+        yield note("there is no earlier release, so the ABI was compared with nothing")
+        return
+    with stop.limited(spec.timeout) as limited:
+        new = yield from _install_sources(context, limited)
+        with context.sources_at(spec.release_commit) as sources:
+            old = yield from _install_release(context, spec.release, sources, limited)
+        yield from _compare(context, spec.release, old, new, limited)
 
-    def run(self, stop: Stop) -> None:
-        release = self.spec.release
-        if self.spec.doubt:
-            fix = "Run `git fetch --tags`, with --unshallow if need be, and check release.tag."
-            raise MachineError(self.spec.doubt, fix)
-        if not release:
-            self.notes.append("there is no earlier release, so the ABI was compared with nothing")
-            return
-        remove(self.files.scratch)
-        try:
-            with stop.limited(self.spec.timeout) as stop:
-                new = self._install("new", self.inputs.snapshot, stop)
-                with self.sources_at(str(self.spec.release_commit)) as sources:
-                    old = self._old_install(sources, stop)
-                self._compare(release, old, new, stop)
-        finally:
-            remove(self.files.scratch)
 
-    def _old_install(self, sources: Snapshot, stop: Stop) -> Path:
-        """Meson refuses an option that the project has gained since, so that is left out."""
-        unknown: list[bytes] = []
-        self.log.watchers.append(lambda lines: unknown.extend(_UNKNOWN_OPTIONS.findall(lines)))
-        while True:
-            known = len(unknown)
-            try:
-                without = re.findall(r"[^, ]+", b" ".join(unknown).decode(errors="replace"))
-                return self._install("old", sources, stop, without)
-            except RunFailure:
-                if len(set(unknown)) <= known:
-                    raise
-                self.step = None
+def _install_sources(context: RunContext, stop: Stop) -> Finds[Path]:
+    """Build the sources as they are now, and return the folder of their install."""
+    build = _build_context(context, "new", context.cell, context.inputs.snapshot)
+    built = _build(build, "the sources", stop)
+    yield from _require_built(built, "the sources")
+    assert built.evidence.reads is not None
+    suppressions = Reads(files=tuple(_suppression_files(context)))
+    yield Evidence(reads=built.evidence.reads | suppressions)
+    return build.files.install
 
-    def _install(
-        self, side: str, sources: Snapshot, stop: Stop, without: Collection[str] = ()
-    ) -> Path:
-        """Build as the cell does, in a tree of this job's own, but with all debug information."""
-        cell = self.cell.lenient() if side == "old" else self.cell
-        inputs = self.inputs
-        of_compiler = _OF_COMPILER.get(cell.toolchain.compiler_kind or "", ())
-        settings = replace(
-            cell.settings,
-            configure=tuple(
-                each
-                for each in cell.settings.configure
-                if each[2:].partition("=")[0] not in without
-            ),
-            cflags=(*cell.settings.cflags, *_FULL_DEBUG_INFO, *of_compiler),
-        )
-        cell = replace(cell, settings=settings, keeps_symbols=True)
-        spec = replace(self.spec, cell=cell, release=None, release_commit=None)
-        build = build_aside(
-            self, side, spec, replace(inputs, snapshot=sources), self.files.scratch / side
-        )
-        name = self.spec.release if side == "old" else "the sources"
-        self.log.note(f"# building {name}")
-        try:
-            build.run(stop)
-        except PipelinesError as error:
-            self.step = build.step
-            error.cause = f"building {name}: {error.cause}"
-            raise
-        if side == "new":
-            self.reads = build.reads | Reads(files=tuple(self._suppressions))
-        self.obstacle = self.obstacle or build.obstacle
-        return build.files.install
 
-    @property
-    def _suppressions(self) -> list[str]:
-        return [name for name in self.inputs.snapshot.names if name.endswith(".abignore")]
+def _install_release(context: RunContext, tag: str, sources: Snapshot, stop: Stop) -> Finds[Path]:
+    """Build the last release. Meson refuses options that the project has gained since then, so
+    the build is tried again without those."""
+    unknown: set[str] = set()
 
-    def _compare(self, release: str, old: Path, new: Path, stop: Stop) -> None:
-        snapshot = self.inputs.snapshot
-        with (
-            self.engine.workspace(self.workspace_spec(), stop) as workspace,
-            new_archive() as files,
-        ):
+    def note_unknown(lines: bytes) -> None:
+        for names in _UNKNOWN_OPTIONS.findall(lines.decode(errors="replace")):
+            unknown.update(names.replace(",", " ").split())
+
+    while True:
+        left_off = frozenset(unknown)
+        cell = _without_options(context.cell.lenient(), left_off)
+        build = _build_context(context, "old", cell, sources)
+        built = _build(build, tag, stop, note_unknown)
+        may_try_again = isinstance(built.error, RunFailure) and unknown != left_off
+        if not may_try_again:
+            yield from _require_built(built, tag)
+            return build.files.install
+
+
+def _without_options(cell: CellSpec, names: Collection[str]) -> CellSpec:
+    """Take the options -DNAME=VALUE with these names out of a cell's `configure`."""
+    kept = []
+    for option in cell.settings.configure:
+        name = option.removeprefix("-D").partition("=")[0]
+        if name not in names:
+            kept.append(option)
+    return replace(cell, settings=replace(cell.settings, configure=tuple(kept)))
+
+
+def _build_context(context: RunContext, side: str, cell: CellSpec, sources: Snapshot) -> RunContext:
+    """Prepare a build like the cell's own, but with all debug information."""
+    of_compiler = _FLAGS_BY_COMPILER.get(cell.toolchain.compiler_kind or "", ())
+    cflags = (*cell.settings.cflags, *_FULL_DEBUG_INFO, *of_compiler)
+    cell = replace(cell, settings=replace(cell.settings, cflags=cflags), keeps_symbols=True)
+    # Without the release in its key, a new tag leaves the tree of the sources valid.
+    like = replace(context.spec, cell=cell, release=None, release_commit=None)
+    return context_for_side_build(context, side, like, sources, context.inputs.image)
+
+
+def _build(build: RunContext, name: str, stop: Stop, follow: Sink | None = None) -> Attempt:
+    build.log.note(f"# building {name}")
+    return attempt(build_tree(build, stop, follow))
+
+
+def _require_built(built: Attempt, name: str) -> Iterator[Evidence]:
+    """Fail for a build that failed. Its warnings are not this job's, and so are dropped."""
+    yield Evidence(step=built.evidence.step, obstacle=built.evidence.obstacle)
+    if isinstance(built.error, PipelinesError):
+        built.error.cause = f"building {name}: {built.error.cause}"
+    if built.error:
+        raise built.error
+
+
+def _suppression_files(context: RunContext) -> Sequence[str]:
+    return [name for name in context.inputs.snapshot.names if name.endswith(".abignore")]
+
+
+def _compare(context: RunContext, tag: str, old: Path, new: Path, stop: Stop) -> Iterator[Evidence]:
+    """Compare two installs in a workspace that has nothing else."""
+    suppressions = b"\n".join(map(context.inputs.snapshot.read, _suppression_files(context)))
+    request = BatchRequest(
+        watch=WatchRequest(helpers=""),
+        watches=False,  # no source is there
+        cores=str(context.inputs.cores),
+        as_user=(),
+        environment=Variables(),
+    )
+    with context.engine.workspace(context.site_setup.workspace, stop) as workspace:
+        with new_archive() as files:
             files.add_path("old", old)
             files.add_path("new", new)
-            files.add_text("suppressions", b"\n".join(map(snapshot.read, self._suppressions)))
+            files.add_text("suppressions", suppressions)
             for name, text in SUPPRESSIONS.items():
                 files.add_text(name, text)
             workspace.put(files.finish())
-            request = BatchRequest(
-                watch=WatchRequest(helpers=""),
-                watches=False,
-                cores=str(self.inputs.cores),
-                as_user=(),
-                environment=Variables(),
-            )
-            batches = BatchRunner(workspace, request, self.log.output, stop)
-            comparisons = list(compare_installs(old, new, batches, self.places))
-        if not comparisons:
-            raise RunFailure(f"{release} installs no shared library to compare", category="test")
-        for each in comparisons:
-            self.log.note(f"# {each.library}\n{each.report}".rstrip())
-            for name, reason in each.left_out.items():
-                self.leave_out(reason, name)
-            self.breaks_abi |= bool(each.findings)
-            if each.findings and each.new_soname not in ("", each.old_soname):
-                self.notes.append(
-                    f"the ABI changed, and {each.old_soname} is now {each.new_soname}"
-                )
-            else:
-                self.findings += distinct(each.findings)
-        fix = "Undo it, change the soname, or excuse it in a file whose name ends in .abignore."
-        words = f"{count(len(self.findings), 'change')} to the ABI of {release}"
-        self.require_no_findings(self.findings, words, fix)
+        batches = BatchRunner(workspace, request, context.log.output, stop)
+        comparisons = list(compare_installs(old, new, batches, context.locator))
+    if not comparisons:
+        raise RunFailure(f"{tag} installs no shared library to compare", category="test")
+
+    breaks: list[Finding] = []
+    for library in comparisons:
+        context.log.note(f"# {library.library}\n{library.report}".rstrip())
+        for name, reason in library.left_out.items():
+            yield left_out(reason, [name])
+        yield Evidence(breaks_abi=bool(library.findings))
+        has_new_soname = library.new_soname not in ("", library.old_soname)
+        if library.findings and has_new_soname:
+            yield note(f"the ABI changed, and {library.old_soname} is now {library.new_soname}")
+        else:
+            breaks += distinct(library.findings)
+    yield Evidence(findings=breaks)
+    fix = "Undo it, change the soname, or excuse it in a file whose name ends in .abignore."
+    require_no_findings(breaks, f"{count(len(breaks), 'change')} to the ABI of {tag}", fix)
 
 
-def _last_release(resolver: Resolver) -> tuple[str | None, str]:
-    project = resolver.project
-    releasing = resolver.options.releasing
-    if not ((repository := project.repository) and project.commit):
-        return None, ""
-    if repository.is_shallow():
-        return None, "the clone is shallow, so its last release is not known"
-    tags = Tags(repository, (project.config.release or ReleaseConfig()).tag, project.commit)
-    branches = (
-        os.environ.get("GITHUB_BASE_REF"),
-        repository.branch(),
-        repository.ask("rev-parse", "--abbrev-ref", "@{upstream}"),
-    )
-    series = next(filter(None, map(series_of, filter(None, branches))), None)
-    release = tags.last_release(series, below=releasing)
-    unread = [tag for tag in repository.tags() if re.search(r"\d\.\d", tag)]
-    if unread and not (tags.everywhere or project.config.release):
-        return None, f"release.tag is not set, and its usual form does not read {unread[-1]}"
-    # A release has asked the remote itself, and a workflow has fetched every tag.
-    theirs = {} if releasing or is_on_github() else tags.only_at("origin")
-    if theirs is None:
-        return release, "" if release else "origin cannot be asked for its releases"
-    finals = (each for each in theirs.values() if not each.is_prerelease)
-    wanted = (each for each in finals if not series or each.release[:2] <= series)
-    later = any(not release or each > tags.everywhere[release] for each in wanted)
-    return release, "origin has a later release than this clone" if later else ""
+JOB = JobType(resolve=resolve_abi, run=run_abi_job)

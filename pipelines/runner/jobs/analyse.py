@@ -1,4 +1,4 @@
-"""A job that runs a static analyser on the commands with which its cell's build compiled."""
+"""The job that runs a static analyser on the commands with which its cell's build compiled."""
 
 import posixpath
 import re
@@ -11,152 +11,203 @@ from pipelines.analysers import ANALYSERS
 from pipelines.errors import RunFailure
 from pipelines.matrix.plan import Run
 from pipelines.results.storage import encode
-from pipelines.runner.checks.diagnostics import Diagnostics, Message
-from pipelines.runner.jobs.command import CommandJob
+from pipelines.runner.checks.diagnostics import Diagnostics
+from pipelines.runner.checks.evidence import Evidence, Finds, left_out, require_no_findings
+from pipelines.runner.context import RunContext
+from pipelines.runner.jobs.base import JobType
+from pipelines.runner.jobs.workspaces import open_job_site, sources_used
+from pipelines.runner.sites.base import Command, Outcome
 from pipelines.runner.sites.cell.compiles import SOURCE_ENDINGS, CompileCommand, read_commands
+from pipelines.runner.sites.container import ContainerSite
+from pipelines.runner.sites.output import CommandOutput
 from pipelines.runner.spec.layout import BIN
 from pipelines.runner.spec.model import RunSpec
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.shell import assignments
 from pipelines.support.stop import Stop
 
-_ANNOUNCEMENT = re.compile(rb"^Checking (.+) \.\.\.$", re.MULTILINE)
+# Each analyser's script prints "Checking src/net.c ..." before a file.
+_CHECKING = r"^Checking (.+) \.\.\.$"
+# An #include, with the name of its file.
 _INCLUDE = re.compile(r'^ *# *include *["<](.+)[">]', re.MULTILINE)
+# The macros that libtool and CMake add when they compile a file again for a shared library.
+_SHARED_LIBRARY_MACRO = re.compile(r"-D(PIC|\w+_EXPORTS)")
 
 
-class AnalyseJob(CommandJob):
-    """A job whose command is an analyser's."""
+def resolve_analysis(run: Run, resolver: Resolver) -> RunSpec:
+    assert run.cell is not None
+    analyser = ANALYSERS[str(run.job.spec.analyse)]
+    spec = resolver.spec(run, packages=analyser.packages[run.cell.toolchain.family])
+    return replace(
+        spec,
+        job=replace(spec.job, run=analyser.command),
+        tolerates_findings=resolver.project.config.report.max_new_findings is not None,
+    )
 
-    @classmethod
-    def resolve(cls, run: Run, resolver: Resolver) -> RunSpec:
-        assert run.cell is not None
-        analyser = ANALYSERS[str(run.job.spec.analyse)]
-        spec = resolver.spec(run, packages=analyser.packages[run.cell.toolchain.family])
-        return replace(
-            spec,
-            job=replace(spec.job, run=analyser.command),
-            tolerates_findings=resolver.project.config.report.max_new_findings is not None,
-        )
 
-    def run(self, stop: Stop) -> None:
-        name = str(self.spec.job.analyse)
-        refused = set[str]()
-        announced = set[bytes]()
-        analyser = ANALYSERS[name]
+def run_analysis_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
+    name = str(context.spec.job.analyse)
+    analyser = ANALYSERS[name]
+    yield Evidence(tools=[name])
+    with stop.limited(context.spec.timeout) as limited, open_job_site(context, limited) as site:
+        commands = yield from _commands_to_analyse(context, site, limited)
+        outcome = _analyse(context, site, commands, limited)
+        unknown_flags = _all_matches(analyser.refuses_flag, outcome.output)
+        if unknown_flags:
+            context.log.note(f"# again, without the flags that {name} does not know")
+            commands = [_without_flags(command, unknown_flags) for command in commands]
+            outcome = _analyse(context, site, commands, limited)
+        found = _read_findings(context, outcome.output)
+        yield found
+        yield Evidence(step=outcome.step)
+        unreadable = [finding for finding in found.findings if finding.rule in analyser.gave_up]
+        require_no_findings(unreadable, f"{name} could not read a file")
+        if outcome.failure:
+            raise outcome.failure
+        yield sources_used(context, site)
+    yield from _unchecked_sources(context, commands, _all_matches(_CHECKING, outcome.output))
+    if not context.spec.tolerates_findings:
+        require_no_findings(found.findings)
 
-        def listen(lines: bytes) -> None:
-            refused.update(re.findall(analyser.refuses_flag, lines.decode(errors="replace")))
-            announced.update(_ANNOUNCEMENT.findall(lines))
 
-        with stop.limited(self.spec.timeout) as stop:
-            commands = self._commands(stop)
-            self.log.watchers.append(listen)
-            failure = self._analyse(commands, (), stop)
-            if refused:
-                self.log.note(f"# again, without the flags that {name} does not know")
-                failure = self._analyse(commands, refused, stop)
-        unread = [each for each in self.findings if each.rule in analyser.gave_up]
-        self.require_no_findings(unread, f"{name} could not read a file")
-        if failure:
-            raise failure
-        self._account(commands, [path.decode(errors="replace") for path in announced])
-        if not self.spec.tolerates_findings:
-            self.require_no_findings(self.findings)
-
-    def _commands(self, stop: Stop) -> list[CompileCommand]:
-        """List a command for each of the project's own files, in each of its configurations."""
-        assert self.spec.build is not None
-        given = read_commands(self.inputs.files(self.spec.build).compile_commands)
-        given = [each for each in given if not each.is_nvcc]
-        own = [each for each in given if self.places.source(each.file)]
-        own += self._members([each for each in given if not self.places.source(each.file)], stop)
-        if not own:
-            fix = "The build must compile C or C++ with $CC or $CXX."
-            raise RunFailure("there is no source file to analyse", fix, category="test")
-        commands = (_without_pch(each.with_whole_paths()) for each in own)
-        return list({_configuration(each): each for each in commands}.values())
-
-    def _members(self, generated: Sequence[CompileCommand], stop: Stop) -> Iterator[CompileCommand]:
-        """Yield a command for each source that a generated file includes, as in a unity build."""
-        if not generated:
-            return
-        with self.prepared(stop) as (workspace, facts):
-            self.copy_tree(workspace, facts, stop)
-            asked = [f"grep -as include {shlex.quote(each.file)}" for each in generated]
-            texts = self.batches(workspace, stop).texts(asked)
-        for command, (_, text) in zip(generated, texts, strict=True):
-            folder = posixpath.dirname(command.file)
-            paths = (posixpath.join(folder, name) for name in _INCLUDE.findall(text))
-            members = [p for p in paths if p.endswith(SOURCE_ENDINGS) and self.places.source(p)]
-            yield from (command.of_file(posixpath.normpath(path)) for path in members)
-            if not members:
-                self.leave_out("they are not among the sources", self.places.shown(command.file))
-
-    def _analyse(
-        self, commands: Sequence[CompileCommand], without: Collection[str], stop: Stop
-    ) -> RunFailure | None:
-        folder = f"{self.cell.folders.root}/{BIN}/analysis"
-        commands = [
-            replace(each, arguments=[word for word in each.arguments if word not in without])
-            for each in commands
-        ]
-        files = {
-            "analysis/compile_commands.json": encode(commands),
-            "analysis/files": "".join({f"{each.file}\0": 0 for each in commands}).encode(),
-        }
-        places = {"COMMANDS": f"{folder}/compile_commands.json", "FILES": f"{folder}/files"}
-        top = f"{self.cell.folders.root}/{self.cell.source_roots[-1]}"
-        script = f"set -a\n{assignments(places)}set +a\ncd {shlex.quote(top)}\n{self.spec.job.run}"
-        self.log.watchers.append(diagnostics := Diagnostics())
-        with (
-            self.prepared(stop) as (workspace, facts),
-            self.run_command(workspace, facts, stop, script, files) as report,
-        ):
-            self.findings = []
-            for message in diagnostics.messages():
-                self._take(message)
-            try:
-                self.require_success(report)
-            except RunFailure as failure:
-                return failure
-        return None
-
-    def _take(self, message: Message) -> None:
-        if message.is_compilers:
-            return
-        name = str(self.spec.job.analyse)
-        rule = message.rule.partition(",")[0]
-        # It was given whole paths, so any other cannot be shown to be outside the sources.
-        is_elsewhere = message.path.startswith("/") and not self.places.source(message.path)
-        if is_elsewhere and rule not in ANALYSERS[name].gave_up:
-            self.leave_out("their findings are in no source", self.places.shown(message.path))
+def _commands_to_analyse(
+    context: RunContext, site: ContainerSite, stop: Stop
+) -> Finds[list[CompileCommand]]:
+    """List a command for each of the project's own files, in each of its configurations."""
+    own = []
+    generated = []
+    for command in read_commands(context.files_of_build.compile_commands):
+        if command.is_nvcc:
+            continue
+        if context.locator.source(command.file):
+            own.append(command)
         else:
-            finding = self.places.finding(name, rule, message.path, message.line, message.text)
-            self.findings.append(finding)
-
-    def _account(self, commands: Sequence[CompileCommand], announced: Collection[str]) -> None:
-        name = self.spec.job.analyse
-        given = {self.places.source(each.file) for each in commands}
-        checked = {self.places.source(path) for path in announced}
-        if not given & checked:
-            raise RunFailure(f"{name} checked no file", category="test")
-        for source in self.inputs.snapshot.names:
-            if source.endswith(SOURCE_ENDINGS) and source not in checked:
-                why = f"{name} passed over them" if source in given else "$CC did not compile them"
-                self.leave_out(why, self.places.in_repository(source))
+            generated.append(command)
+    if generated:
+        own += yield from _included_sources(context, site, generated, stop)
+    if not own:
+        fix = "The build must compile C or C++ with $CC or $CXX."
+        raise RunFailure("there is no source file to analyse", fix, category="test")
+    by_configuration = {}
+    for command in own:
+        portable = _without_precompiled_header(command.with_whole_paths())
+        by_configuration[_configuration(portable)] = portable
+    return list(by_configuration.values())
 
 
-def _without_pch(command: CompileCommand) -> CompileCommand:
+def _included_sources(
+    context: RunContext, site: ContainerSite, generated: Sequence[CompileCommand], stop: Stop
+) -> Finds[list[CompileCommand]]:
+    """List a command for each source that a generated file includes, as in a unity build."""
+    site.lay_out(stop)
+    searches = [f"grep -as include {shlex.quote(command.file)}" for command in generated]
+    answers = site.session.batches(stop).texts(searches)
+    commands = []
+    for command, (_status, lines) in zip(generated, answers, strict=True):
+        folder = posixpath.dirname(command.file)
+        members = []
+        for name in _INCLUDE.findall(lines):
+            path = posixpath.normpath(posixpath.join(folder, name))
+            if path.endswith(SOURCE_ENDINGS) and context.locator.source(path):
+                members.append(command.of_file(path))
+        if not members:
+            yield left_out("they are not among the sources", [context.locator.shown(command.file)])
+        commands += members
+    return commands
+
+
+def _analyse(
+    context: RunContext, site: ContainerSite, commands: Sequence[CompileCommand], stop: Stop
+) -> Outcome:
+    """Run the analyser's script, which finds its inputs by $COMMANDS and $FILES."""
+    cell = context.cell
+    paths = dict.fromkeys(command.file for command in commands)
+    files = {
+        "analysis/compile_commands.json": encode(commands),
+        "analysis/files": "".join(f"{path}\0" for path in paths).encode(),
+    }
+    folder = f"{cell.folders.root}/{BIN}/analysis"
+    inputs = {"COMMANDS": f"{folder}/compile_commands.json", "FILES": f"{folder}/files"}
+    # Its configuration file, such as .clang-tidy, is looked for from the top of the sources.
+    top = shlex.quote(f"{cell.folders.root}/{cell.source_roots[-1]}")
+    script = f"{assignments(inputs)}export COMMANDS FILES\ncd {top}\n{context.spec.job.run}"
+    return site.run(Command(text=script, files=files), stop)
+
+
+def _all_matches(pattern: str, output: CommandOutput) -> set[str]:
+    """Collect what a pattern's group matches anywhere in an output."""
+    matches: set[str] = set()
+
+    def search(lines: bytes) -> None:
+        matches.update(re.findall(pattern, lines.decode(errors="replace"), re.MULTILINE))
+
+    output.read_with(search)
+    return matches
+
+
+def _read_findings(context: RunContext, output: CommandOutput) -> Evidence:
+    """Read the analyser's messages. Those about files outside the project are only listed."""
+    name = str(context.spec.job.analyse)
+    locator = context.locator
+    findings = []
+    foreign_files = []
+    for message in output.read_with(Diagnostics()).messages():
+        if message.is_compilers:
+            continue
+        rule = message.rule.partition(",")[0]
+        # It was given whole paths, so a relative one cannot be shown to be outside the sources.
+        is_foreign = message.path.startswith("/") and not locator.source(message.path)
+        if is_foreign and rule not in ANALYSERS[name].gave_up:
+            foreign_files.append(locator.shown(message.path))
+        else:
+            findings.append(locator.finding(name, rule, message.path, message.line, message.text))
+    return Evidence(findings=findings) + left_out("their findings are in no source", foreign_files)
+
+
+def _unchecked_sources(
+    context: RunContext, commands: Sequence[CompileCommand], announced: Collection[str]
+) -> Iterator[Evidence]:
+    """List the sources that the analyser did not say it checked, and fail if that is all."""
+    name = context.spec.job.analyse
+    locator = context.locator
+    given = {locator.source(command.file) for command in commands}
+    checked = {locator.source(path) for path in announced}
+    if not given & checked:
+        raise RunFailure(f"{name} checked no file", category="test")
+    passed_over = []
+    not_compiled = []
+    for source in context.inputs.snapshot.names:
+        if not source.endswith(SOURCE_ENDINGS) or source in checked:
+            continue
+        if source in given:
+            passed_over.append(locator.in_repository(source))
+        else:
+            not_compiled.append(locator.in_repository(source))
+    yield left_out(f"{name} passed over them", passed_over)
+    yield left_out("$CC did not compile them", not_compiled)
+
+
+def _without_flags(command: CompileCommand, flags: Collection[str]) -> CompileCommand:
+    return replace(command, arguments=[word for word in command.arguments if word not in flags])
+
+
+def _without_precompiled_header(command: CompileCommand) -> CompileCommand:
     """Have the headers themselves read: a precompiled one suits only the compiler that made it."""
+    # The words are joined with NUL, so that a pattern can match a flag with its value.
     line = "\0".join(command.arguments)
+    # CMake's form, which stands beside an -include of the header itself.
     line = re.sub(r"\0-Xclang\0-include-pch\0-Xclang\0[^\0]*|\0-Winvalid-pch", "", line)
+    # "-include-pch all.h.pch" becomes "-include all.h".
     line = re.sub(r"\0-include-pch\0([^\0]*)\.[gp]ch", "\0-include\0\\1", line)
-    # Only the driver looks for a precompiled header beside this one.
+    # -Xclang passes the driver by, which would look for a precompiled header beside this one.
     line = re.sub(r"(?<!-Xclang)\0-include\0", "\0-Xclang\0-include\0-Xclang\0", line)
     return replace(command, arguments=line.split("\0"))
 
 
 def _configuration(command: CompileCommand) -> tuple[str, ...]:
-    """libtool and CMake compile a file once more for a shared library, which changes no code."""
-    words = (word for word in command.arguments if word.startswith(("-D", "-U", "-I")))
-    return command.file, *(word for word in words if not re.fullmatch(r"-D(PIC|\w+_EXPORTS)", word))
+    """Return a key that is equal for commands which give the analyser the same code."""
+    flags = [word for word in command.arguments if word.startswith(("-D", "-U", "-I"))]
+    return command.file, *(flag for flag in flags if not _SHARED_LIBRARY_MACRO.fullmatch(flag))
+
+
+JOB = JobType(resolve=resolve_analysis, run=run_analysis_job)

@@ -1,39 +1,43 @@
 """An interactive shell in a cell, on a copy of its build tree."""
 
+import dataclasses
 import os
 import shlex
 
 from msgspec.structs import replace
 
-from pipelines.engines.base import WorkspaceSpec
-from pipelines.runner.jobs.command import CommandJob
+from pipelines.runner.checks.instruments import InstrumentSet
+from pipelines.runner.context import RunContext
+from pipelines.runner.jobs.workspaces import open_job_site
 from pipelines.runner.sites.cell.user import as_user
+from pipelines.support.files import remove
 from pipelines.support.stop import Stop
 
 
-class InteractiveJob(CommandJob):
-    """A job whose command is the user's own shell. `status` is that shell's."""
+def run_shell(context: RunContext, stop: Stop) -> int:
+    """Give the user a shell where the job's command would run, and return that shell's status."""
+    context = _for_debugging(context)
+    spec = context.spec
+    log = context.log
+    with open_job_site(context, stop, installs_packages=True) as site:
+        site.lay_out(stop)
+        remove(context.files.scratch)
+        log.note(f"This is a copy of {context.cell.id}; changes to it are not kept.")
+        log.note(f"The sources are in {site.layout.root}/src. What you compile gets -g.")
+        if spec.job.run:
+            log.note(f"The job runs: {spec.job.run.strip()}")
+        folder = "install" if spec.job.nodes else site.working_folder
+        shell = "bash --norc -i" if os.isatty(0) else "bash"
+        start = f"cd {shlex.quote(folder)} && PS1='[cell] \\w \\$ ' exec {shell}"
+        argv = [*as_user(spec), *spec.environment.command("bash", "-c", start)]
+        variables = {"PIPELINES_JOBS": str(context.inputs.cores), **context.inputs.secrets}
+        return site.session.workspace.interact(argv, variables)
 
-    status = 0
 
-    def run(self, stop: Stop) -> None:
-        job = self.spec.job
-        root = self.cell.folders.root
-        flags = replace(self.cell.flags, first=(*self.cell.flags.first, "-g"))
-        self.spec = replace(self.spec, cell=replace(self.cell, flags=flags))
-        self.instruments = [each for each in self.instruments if not each.alters_container]
-        with self.prepared(stop) as (workspace, facts):
-            self.copy_tree(workspace, facts, stop)
-            self.log.note(f"This is a copy of {self.cell.id}; changes to it are not kept.")
-            self.log.note(f"The sources are in {root}/src. What you compile gets -g.")
-            if job.run:
-                self.log.note(f"The job runs: {job.run.strip()}")
-            shell = "bash --norc -i" if os.isatty(0) else "bash"
-            folder = shlex.quote("install" if job.nodes else self.folder)
-            start = f"cd {folder} && PS1='[cell] \\w \\$ ' exec {shell}"
-            env = {"PIPELINES_JOBS": str(self.inputs.cores), **self.inputs.secrets}
-            argv = [*as_user(self.spec), *self.spec.environment.command("bash", "-c", start)]
-            self.status = workspace.interact(argv, env)
-
-    def workspace_spec(self, **how: bool) -> WorkspaceSpec:
-        return replace(super().workspace_spec(**how), installs_packages=True)
+def _for_debugging(context: RunContext) -> RunContext:
+    """Compile with -g, and leave out instruments that would stand between gdb and a program."""
+    cell = context.cell
+    flags = replace(cell.flags, first=(*cell.flags.first, "-g"))
+    spec = replace(context.spec, cell=replace(cell, flags=flags))
+    instruments = [tool for tool in context.instruments if not tool.alters_container]
+    return dataclasses.replace(context, spec=spec, instruments=InstrumentSet(instruments))

@@ -1,87 +1,117 @@
-"""A job that is a nox session, on this machine."""
+"""The job that is a nox session. It runs in the checkout, where earlier runs' files may lie."""
 
 import json
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pipelines import git
 from pipelines.errors import RunFailure
 from pipelines.project.project import matching_paths
 from pipelines.results.cobertura import read_cobertura
-from pipelines.runner.jobs.base import Job, no_artifact
+from pipelines.runner.checks.evidence import Evidence, Finds, note
+from pipelines.runner.context import RunContext
+from pipelines.runner.jobs.base import JobType
+from pipelines.runner.sites.output import CommandOutput
+from pipelines.runner.sites.session import missing_artifact
 from pipelines.support import processes, secrets
 from pipelines.support.files import walk
 from pipelines.support.log import Expectations
 from pipelines.support.stop import Stop
 
 
-class NoxJob(Job):
-    """A job that runs a nox session in the checkout, where files of earlier runs may lie."""
+def run_nox_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
+    checkout = context.inputs.checkout
+    job = context.spec.job
+    if job.coverage_file:
+        (checkout / job.coverage_file).unlink(missing_ok=True)
+    left_over = _left_over_artifacts(checkout, job.artifacts)
 
-    def run(self, stop: Stop) -> None:
-        folder = self.inputs.checkout
-        job = self.spec.job
-        if job.coverage_file:
-            (folder / job.coverage_file).unlink(missing_ok=True)
-        expectations = Expectations(job.expect)
-        left_over = self._left_over()
-        self.log.watchers.append(expectations)
-        with tempfile.TemporaryDirectory() as scratch, stop.limited(self.spec.timeout) as stop:
-            report = Path(scratch, "report.json")
-            argv = [sys.executable, "-m", "nox", f"--report={report}", f"--sessions={job.nox}"]
-            env = {
-                **secrets.environment_without_secrets(),
-                **self.spec.environment.values,
-                **self.inputs.secrets,
-            }
-            status = processes.run(argv, self.log.output, stop, cwd=folder, env=env)
-            self.log.flush()
-            sessions = json.loads(report.read_bytes())["sessions"] if report.exists() else []
-        unmatched = [pattern for pattern in job.artifacts if not self._keep(pattern, left_over)]
-        # nox exits 0 when it skips a session, as it does for a missing interpreter.
-        for session in sessions:
-            if session["result"] != "success":
-                name = session["signatures"][-1] if session.get("signatures") else session["name"]
-                raise RunFailure(f'nox session "{name}": {session["result"]}')
-        if status or not sessions:
-            raise RunFailure(
-                f'nox ran no session "{job.nox}" and {processes.describe_exit(status)}'
-            )
-        if unmatched and any(self._files(unmatched[0])):
-            cause = f'this run wrote no file that matches the artifact "{unmatched[0]}"'
-            fix = "Those in the checkout are older. Have the session write them anew each time."
-            raise RunFailure(cause, fix, category="test")
-        if unmatched:
-            raise no_artifact(unmatched[0])
-        expectations.require()
-        if job.coverage_file:
-            prefix = os.path.relpath(folder, self.inputs.root)
-            self.coverage = [read_cobertura(folder / job.coverage_file, prefix, self.inputs.root)]
+    output = CommandOutput()
+    status, sessions = _run_nox(context, output, stop)
+    artifact_failure = yield from _keep_artifacts(context, left_over)
+    _require_success(str(job.nox), status, sessions)
+    if artifact_failure:
+        raise artifact_failure
+    output.read_with(Expectations(job.expect)).require()
+    if job.coverage_file:
+        root = context.inputs.root
+        prefix = os.path.relpath(checkout, root)
+        yield Evidence(coverage=[read_cobertura(checkout / job.coverage_file, prefix, root)])
 
-    def _files(self, pattern: str) -> Iterator[Path]:
-        for match in matching_paths(self.inputs.checkout, pattern):
-            inner = (match / each.relative_to(match.resolve()) for each in walk(match.resolve()))
-            yield from filter(Path.is_file, inner)
 
-    def _left_over(self) -> set[tuple[Path, int]]:
-        """Find the artifacts that a fresh clone would lack, each with its ctime."""
-        folder = self.inputs.checkout
-        paths = {path for pattern in self.spec.job.artifacts for path in self._files(pattern)}
-        if paths and git.Repository.around(folder):
-            paths -= {folder / name for name in git.names(git.git(folder, "ls-files", "-z"))}
-        return {(path, path.stat().st_ctime_ns) for path in paths}
+def _run_nox(
+    context: RunContext, output: CommandOutput, stop: Stop
+) -> tuple[int, list[dict[str, Any]]]:
+    """Return nox's exit status, and the sessions of its own report."""
+    spec = context.spec
+    variables = {
+        **secrets.environment_without_secrets(),
+        **spec.environment.values,
+        **context.inputs.secrets,
+    }
+    sink = output.and_to(context.log.output)
+    with tempfile.TemporaryDirectory() as scratch, stop.limited(spec.timeout) as limited:
+        report = Path(scratch, "report.json")
+        argv = [sys.executable, "-m", "nox", f"--report={report}", f"--sessions={spec.job.nox}"]
+        status = processes.run(argv, sink, limited, cwd=context.inputs.checkout, env=variables)
+        sessions = json.loads(report.read_bytes())["sessions"] if report.exists() else []
+    return status, sessions
 
-    def _keep(self, pattern: str, left_over: Collection[tuple[Path, int]]) -> bool:
-        paths = list(self._files(pattern))
-        new = [path for path in paths if (path, path.stat().st_ctime_ns) not in left_over]
-        for path in new:
-            copy = self.files.artifacts / path.relative_to(self.inputs.checkout)
+
+def _require_success(wanted: str, status: int, sessions: Sequence[Mapping[str, Any]]) -> None:
+    # nox exits 0 when it skips a session, as it does for a missing interpreter.
+    for session in sessions:
+        if session["result"] != "success":
+            name = session["signatures"][-1] if session.get("signatures") else session["name"]
+            raise RunFailure(f'nox session "{name}": {session["result"]}')
+    if status or not sessions:
+        raise RunFailure(f'nox ran no session "{wanted}" and {processes.describe_exit(status)}')
+
+
+def _matching_files(checkout: Path, pattern: str) -> list[Path]:
+    """List the files that a pattern matches, and those in the folders that it matches."""
+    files = []
+    for match in matching_paths(checkout, pattern):
+        target = match.resolve()  # it may be a link to a folder
+        for inner in walk(target):
+            files.append(match / inner.relative_to(target))
+    return [path for path in files if path.is_file()]
+
+
+def _left_over_artifacts(checkout: Path, patterns: Sequence[str]) -> dict[Path, int]:
+    """Find the matching files that a fresh clone would lack, each with its ctime."""
+    paths = {path for pattern in patterns for path in _matching_files(checkout, pattern)}
+    if paths and git.Repository.around(checkout):
+        tracked = git.names(git.git(checkout, "ls-files", "-z"))
+        paths -= {checkout / name for name in tracked}
+    return {path: path.stat().st_ctime_ns for path in paths}
+
+
+def _keep_artifacts(context: RunContext, left_over: Mapping[Path, int]) -> Finds[RunFailure | None]:
+    """Copy the artifacts that are not `left_over`. Return the failure of a pattern with none."""
+    checkout = context.inputs.checkout
+    failures = []
+    for pattern in context.spec.job.artifacts:
+        matches = _matching_files(checkout, pattern)
+        new_files = [path for path in matches if left_over.get(path) != path.stat().st_ctime_ns]
+        for path in new_files:
+            copy = context.files.artifacts / path.relative_to(checkout)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
-        if new and new != paths:
-            self.notes.append(f'older files that match "{pattern}" are not among its artifacts')
-        return bool(new)
+        if not matches:
+            failures.append(missing_artifact(pattern))
+        elif not new_files:
+            cause = f'this run wrote no file that matches the artifact "{pattern}"'
+            fix = "Those in the checkout are older. Have the session write them anew each time."
+            failures.append(RunFailure(cause, fix, category="test"))
+        elif new_files != matches:
+            yield note(f'older files that match "{pattern}" are not among its artifacts')
+    return failures[0] if failures else None
+
+
+JOB = JobType(run=run_nox_job)

@@ -1,26 +1,24 @@
-"""Takes the stacks of a run that has hung, and repeats one that has crashed to take those.
+"""Takes the stacks of a command that hangs, and repeats one that has crashed to take its stack.
 
 The run that is judged is never touched, and gdb is never in its image.
 """
 
-import contextlib
+import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from typing import NamedTuple
 
 from pipelines.config.model import Settings, Variant
-from pipelines.engines.base import Workspace
 from pipelines.errors import PipelinesError, RunFailure
-from pipelines.runner.checks.instruments.base import Instrument, Preloaded, Supervisor
+from pipelines.runner.checks.evidence import Evidence, Finds, note
+from pipelines.runner.checks.instruments import InstrumentSet
+from pipelines.runner.checks.instruments.preloading import Preloaded, Supervisor
 from pipelines.runner.checks.stacks import has_processes, read_stacks
-from pipelines.runner.jobs.base import Job
-from pipelines.runner.sites.base import SiteLayout
+from pipelines.runner.checks.tests.cases import ReadCase
+from pipelines.runner.context import RunContext
+from pipelines.runner.sites.base import Command, Outcome, RunScript, Site, SiteLayout
 from pipelines.runner.sites.cell.delivery import inline
 from pipelines.runner.sites.cell.protocol import StacksRequest
-from pipelines.runner.sites.cell.user import as_user
-from pipelines.support.files import tail_of
-from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.threads import in_background, side_by_side
 
@@ -31,124 +29,146 @@ _CRASH = re.compile(
     r"|(exit status|Error|exit code):? 13[2-69]\b"
 )
 _TEST_TIMEOUT = re.compile(r"(?:\*\*\*Timeout| TIMEOUT) +(\d+)\.\d+ ?s")  # CTest's and Meson's
-_LONGEST_LOOK = 600
-
-Script = Callable[[str, Sink, Stop], object]
-
-
-class Site(NamedTuple):
-    """A place where programs run. Each function runs a script there."""
-
-    as_programs: Script
-    with_gdb: Script
+_SECONDS_FOR_GDB = 600
+_SECONDS_BETWEEN_LOOKS = 0.3
+_AT_ONCE = 0
+"""The patience with which stacks.sh takes every process of the project, however young."""
 
 
 class CrashCatcher(Preloaded):
-    """It is only ever in the repeat of a run."""
+    """Preloads catch.c, which pauses a crashing process so that gdb can attach."""
 
     name = "catch"
     source = "catch.c"
     link_flags = ("-Wl,-z,initfirst",)  # another library may crash as it starts
 
     def is_on(self, settings: Settings, job: Variant) -> bool:
+        """Never in a run that is judged: a handler of signals could change its outcome."""
         return False
 
-    def variables(self, scene: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
-        asan = f"{own.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0"
-        # These libraries, which libfabric links, would take the signal and exit.
-        quiet = {"IPATH_NO_BACKTRACE": "1", "HFI_NO_BACKTRACE": "1"}
-        return super().variables(scene, own) | quiet | {"ASAN_OPTIONS": asan}
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+        return {
+            **super().variables(layout, own),
+            "ASAN_OPTIONS": f"{own.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0",
+            # These libraries, which libfabric links, would take the signal and exit.
+            "IPATH_NO_BACKTRACE": "1",
+            "HFI_NO_BACKTRACE": "1",
+        }
 
 
-def instruments_of_repeat(job: Job) -> list[Instrument]:
-    """Under a supervisor, gdb would see only the supervisor."""
-    return [*(each for each in job.instruments if not isinstance(each, Supervisor)), CrashCatcher()]
+def run_with_stacks_of_hang(
+    context: RunContext, site: Site, command: Command, stop: Stop
+) -> Finds[Outcome]:
+    """Run a command. If it reaches its time limit, yield where its processes stood."""
+    taken: list[Evidence] = []
 
-
-def patience_for_repeat(job: Job, failure: RunFailure) -> int | None:
-    """Say for how many seconds a program of the repeat may run, or None if none is called for."""
-    if isinstance(failure, TimedOut) or failure.category == "oom" or job.spec.is_emulated:
-        return None
-    outputs = (each.output for each in job.cases)
-    said = "\n".join([tail_of(job.files.log), failure.cause, *outputs])
-    limits = [int(seconds) for seconds in _TEST_TIMEOUT.findall(said)]
-    has_crashed = _CRASH.search(said)
-    if not (limits or has_crashed):
-        return None
-    if job.inputs.secrets:  # it may do what must not be done twice
-        job.notes.append("a job with secrets is not repeated, so the crash has no stack")
-        return None
-    return int(job.spec.timeout) if has_crashed else max(1, min(limits) // 2)
-
-
-def site_of(job: Job, workspace: Workspace) -> Site:
-    def as_programs(script: str, output: Sink, stop: Stop) -> None:
-        workspace.run([*as_user(job.spec), "bash", "-c", script], output, stop)
-
-    def with_gdb(script: str, output: Sink, stop: Stop) -> None:
-        with job.engine.beside(workspace, job.inputs.image_of_gdb(), stop) as debugger:
-            debugger.run(["bash", "-c", script], output, stop)
-
-    return Site(as_programs, with_gdb)
-
-
-class Debugger(NamedTuple):
-    """It leaves what it finds in the job's `stacks`. Its own trouble is only a note."""
-
-    job: Job
-    root: str
-    sites: Sequence[Site]
-    stop: Stop
-
-    def take_running(self) -> None:
-        with self._looking(_LONGEST_LOOK) as stop:
-            if self._hold(0, stop):
-                self._keep(self._print(0, stop))
-
-    def take_from_repeat(self, repeat: Callable[[Stop], object], patience: int) -> None:
-        self.job.log.activity.step = "repeating it for a stack"
-        printed = ""
-        with self._looking(self.job.spec.timeout + _LONGEST_LOOK) as stop:
-            self.job.inputs.image_of_gdb()
-            running = in_background(lambda: repeat(stop))
-            try:
-                while not wait([running], timeout=0.3).done:
-                    if self._hold(patience, stop):
-                        if self.job.spec.job.nodes:  # the end of one rank would end the others
-                            stop.sleep(1)
-                        printed = self._print(patience, stop) + printed  # a test may outlive one
-            finally:
-                stop.request("the repeat has ended")
-                wait([running])
-            self._keep(printed)
-
-    @contextlib.contextmanager
-    def _looking(self, seconds: float) -> Iterator[Stop]:
+    def take_stacks() -> None:
         try:
-            with self.stop.limited(seconds) as stop:
-                yield stop
+            with stop.limited(_SECONDS_FOR_GDB) as limited:
+                if _hold_processes(site, _AT_ONCE, limited):
+                    printed = _print_stacks(site, _AT_ONCE, limited)
+                    taken.append(_read_stacks(context, site, printed))
         except PipelinesError as error:
-            self.job.notes.append(f"no stack could be taken: {error.cause}")
+            taken.append(_no_stack(error.cause))
 
-    def _hold(self, patience: int, stop: Stop) -> bool:
-        request = StacksRequest(root=self.root, patience=str(patience), prints=False)
-        return has_processes(_on_all([site.as_programs for site in self.sites], request, stop))
-
-    def _print(self, patience: int, stop: Stop) -> str:
-        request = StacksRequest(root=self.root, patience=str(patience), prints=True)
-        return _on_all([site.with_gdb for site in self.sites], request, stop)
-
-    def _keep(self, printed: str) -> None:
-        self.job.stacks = read_stacks(printed, self.root, self.job.places)
-        if not self.job.stacks:
-            why = printed.strip().rpartition("\n")[2] or "a repeat under the debugger gave none"
-            raise RunFailure(why)
+    outcome = site.run(command, stop, at_timeout=take_stacks)
+    yield from taken
+    return outcome
 
 
-def _on_all(scripts: Sequence[Script], request: StacksRequest, stop: Stop) -> str:
-    def output_of(run: Script) -> str:
-        said = bytearray()
-        run(inline(request), said.extend, stop)
-        return said.decode(errors="replace")
+def stacks_of_crash(
+    context: RunContext,
+    site: Site,
+    command: Command,
+    outcome: Outcome,
+    failure: RunFailure,
+    cases: Sequence[ReadCase],
+    stop: Stop,
+) -> Iterator[Evidence]:
+    """If a program crashed or a test hung, run `command` under gdb. Only the stacks are kept."""
+    patience = _patience_for_repeat(context, outcome, failure, cases)
+    if patience is None:
+        return
+    if context.inputs.secrets:  # it may do what must not be done twice
+        yield note("a job with secrets is not repeated, so the crash has no stack")
+        return
+    context.log.activity.step = "repeating it for a stack"
+    # Under a supervisor such as valgrind, gdb would see only the supervisor.
+    instruments = [tool for tool in context.instruments if not isinstance(tool, Supervisor)]
+    repeat = dataclasses.replace(command, is_repeat=True, timeout=None)
+    try:
+        with stop.limited(context.spec.timeout + _SECONDS_FOR_GDB) as limited:
+            context.inputs.image_with_gdb()  # now, so that no crashed program waits for it
+            site.restart(InstrumentSet([*instruments, CrashCatcher()]), limited)
+            printed = _watch_repeat(site, repeat, patience, limited)
+    except PipelinesError as error:
+        yield _no_stack(error.cause)
+    else:
+        yield _read_stacks(context, site, printed)
 
-    return "".join(side_by_side(output_of, scripts))
+
+def _patience_for_repeat(
+    context: RunContext, outcome: Outcome, failure: RunFailure, cases: Sequence[ReadCase]
+) -> int | None:
+    """Say for how many seconds a program of the repeat may run, or None if none is called for."""
+    if isinstance(failure, TimedOut) or failure.category == "oom" or context.spec.is_emulated:
+        return None
+    outputs = [case.output for case in cases]
+    outputs += [text.decode(errors="replace") for text in outcome.instrument_reports.values()]
+    said = "\n".join([outcome.output.tail(4 << 20), failure.cause, *outputs])
+    if _CRASH.search(said):
+        return int(context.spec.timeout)
+    limits = [int(seconds) for seconds in _TEST_TIMEOUT.findall(said)]
+    return max(1, min(limits) // 2) if limits else None
+
+
+def _watch_repeat(site: Site, command: Command, patience: int, stop: Stop) -> str:
+    """Run a command, and return what gdb prints of each process that crashes or runs too long."""
+    printed = ""
+    with stop.limited(None) as repeat_stop:
+        running = in_background(lambda: site.run(command, repeat_stop))
+        try:
+            while not wait([running], timeout=_SECONDS_BETWEEN_LOOKS).done:
+                if not _hold_processes(site, patience, stop):
+                    continue
+                if site.layout.on_nodes:  # let all ranks get there, as one's end ends the others
+                    stop.sleep(1)
+                # Newest first: a test may outlive a crash that it expects.
+                printed = _print_stacks(site, patience, stop) + printed
+        finally:
+            repeat_stop.request("the repeat has ended")
+            wait([running])
+    return printed
+
+
+def _hold_processes(site: Site, patience: int, stop: Stop) -> bool:
+    """Stop the processes that have crashed or run for `patience` seconds. Say if there are any."""
+    request = StacksRequest(root=site.layout.root, patience=str(patience), prints=False)
+    return has_processes(_run_on_all([host.run for host in site.hosts], request, stop))
+
+
+def _print_stacks(site: Site, patience: int, stop: Stop) -> str:
+    request = StacksRequest(root=site.layout.root, patience=str(patience), prints=True)
+    return _run_on_all([host.run_with_gdb for host in site.hosts], request, stop)
+
+
+def _run_on_all(hosts: Sequence[RunScript], request: StacksRequest, stop: Stop) -> str:
+    def output_of(run: RunScript) -> str:
+        printed = bytearray()
+        run(inline(request), printed.extend, stop)
+        return printed.decode(errors="replace")
+
+    return "".join(side_by_side(output_of, hosts))
+
+
+def _read_stacks(context: RunContext, site: Site, printed: str) -> Evidence:
+    stacks = read_stacks(printed, site.layout.root, context.locator)
+    if stacks:
+        return Evidence(stacks=stacks)
+    last_line = printed.strip().rpartition("\n")[2]
+    return _no_stack(last_line or "a repeat under the debugger gave none")
+
+
+def _no_stack(why: str) -> Evidence:
+    """The debugger's own trouble is only a note, since the run's failure matters more."""
+    return note(f"no stack could be taken: {why}")

@@ -1,6 +1,5 @@
 """The caches of one command: which runs may use them, why one did not, and their sizes."""
 
-import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +24,7 @@ from pipelines.runner.reuse.stores import (
 from pipelines.runner.reuse.transfer import TreeTransfer
 from pipelines.runner.reuse.trees import KeptTree, evict_trees
 from pipelines.runner.spec.model import RunSpec
+from pipelines.support.debug import ignoring, logger
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _COMPILES_OF_A_SCOPE = 1 / 16
 
 
 class Caches:
-    """The one way to look a result up, and to keep one."""
+    """Looks results up and keeps them. No other code decides whether a run may be cached."""
 
     def __init__(
         self, options: RunOptions, engine: Engine, checkout: str, say: Callable[[str], None]
@@ -62,51 +62,65 @@ class Caches:
         self.compile_cache_size = int(options.cache_size * share)
 
     def find(self, spec: RunSpec, keys: RunKeys) -> CacheEntry | None:
-        if self._options.force or self._wants_tree(spec) or self._never_kept(spec):
+        """Find an earlier pass that can stand for this run."""
+        if self._options.force or self._must_build(spec) or self._why_never_cached(spec):
             return None
         entry = self._results.find(keys)
-        return None if entry and self._is_short(entry) else entry
+        if entry and self._lacks_wanted_branches(entry):
+            return None
+        return entry
 
     def restore(self, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> CacheEntry | None:
         """Put a run's files in place, or return None if they cannot be had."""
         result = self._results.restore(keys, entry, files)
-        return msgspec.structs.replace(entry, result=result) if result else None
+        if not result:
+            return None
+        logger.debug("cache: restored %s, whose key is %s", describe(result.id), result.key)
+        return msgspec.structs.replace(entry, result=result)
 
     def why_not_cached(self, spec: RunSpec, keys: RunKeys) -> str:
-        if why := self._never_kept(spec):
-            return why
+        """Say why a run must be done, after `find` or `restore` has given nothing."""
+        never = self._why_never_cached(spec)
+        if never:
+            return never
         if self._options.force:
             return "--force trusts no cache"
-        if self._wants_tree(spec):
+        if self._must_build(spec):
             return "its build tree is wanted"
-        if entry := self._results.find(keys):
-            is_short = self._is_short(entry)
-            return (
-                "`untested` needs its #if branches" if is_short else "its cached files are damaged"
-            )
-        return self.history.why_not_cached(spec.id, keys)
+        entry = self._results.find(keys)
+        if not entry:
+            return self.history.why_not_cached(spec.id, keys)
+        if self._lacks_wanted_branches(entry):
+            return "`untested` needs its #if branches"
+        return "its cached files are damaged"
 
     def take(self, spec: RunSpec, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> None:
         """Keep a run that has passed, and drop the old passes of one that has not."""
         result = entry.result
-        obstacle = entry.obstacle
         if self._options.quick or result.status not in ("passed", "failed"):
             return
+        obstacle = entry.obstacle
         if result.status == "failed" or result.flaky:
             obstacle = "it was flaky last time" if result.flaky else "it failed last time"
             self._results.forget(keys)
-        if not self._never_kept(spec):
-            self.history.note(spec.id, keys, entry.reads, obstacle)
-            if not obstacle:
-                self._results.store(keys, entry, files)
+        if self._why_never_cached(spec):
+            return
+        self.history.note(spec.id, keys, entry.reads, obstacle)
+        if obstacle:
+            logger.debug("cache: not kept, and the next run will say that %s", obstacle)
+        else:
+            logger.debug("cache: kept under the key %s", result.key)
+            self._results.store(keys, entry, files)
 
     def send_tree(
-        self, spec: RunSpec, keys: RunKeys, shipping: TreeTransfer, hand_over: Path
+        self, spec: RunSpec, keys: RunKeys, transfer: TreeTransfer, hand_over: Path
     ) -> None:
         """Share the tree of a build that is cached. GitHub's cache is too small for trees."""
-        if self._never_kept(spec) or not (entry := self._results.find(keys)):
+        entry = None if self._why_never_cached(spec) else self._results.find(keys)
+        if not entry:
             return
-        stores = [] if self._options.cache_file_size else self._results.shared_to_write
+        is_githubs_cache = bool(self._options.cache_file_size)
+        stores = [] if is_githubs_cache else self._results.shared_to_write
         if spec.id in self._options.handed_over:
             folder = FolderStore(hand_over)
             scope = self._options.scope
@@ -114,24 +128,30 @@ class Caches:
             self._results.share(keys, entry, stores[-1])
         try:
             for store in stores:
-                shipping.send(store)
+                transfer.send(store)
         except (OSError, MachineError) as error:
             self._say(f"warning: cannot share the tree of {describe(spec.id)}: {error}")
 
-    def fetch_tree(self, shipping: TreeTransfer) -> bool:
-        with contextlib.suppress(OSError):
-            return any(map(shipping.fetch, self._results.shared_to_read))
+    def fetch_tree(self, transfer: TreeTransfer) -> bool:
+        """Put a build's tree in place from a shared store, and say whether one had it."""
+        with ignoring(OSError, doing="fetching a build tree"):
+            return any(map(transfer.fetch, self._results.shared_to_read))
         return False
 
     def read_shared(self, key: str, kind: type[T]) -> T | None:
-        values = (read_value(store, f"{key}.json", kind) for store in self._results.shared_to_read)
-        return next(filter(None, values), None)
+        """Read a value that `write_shared` stored, on this machine or another."""
+        for store in self._results.shared_to_read:
+            value = read_value(store, f"{key}.json", kind)
+            if value:
+                return value
+        return None
 
     def write_shared(self, key: str, value: object) -> None:
         for store in self._results.shared_to_write:
             write_value(store, f"{key}.json", value)
 
     def keep_to_size(self) -> None:
+        """Evict what was used longest ago, until each cache fits its share of the limit."""
         options = self._options
         records = self._engine.records
         self._local.evict(int(options.cache_size * _RESULTS))
@@ -143,16 +163,17 @@ class Caches:
 
     def keep_trees_to_size(self) -> None:
         most = int(self._options.cache_size * _TREES)
-        with contextlib.suppress(PipelinesError):
+        with ignoring(PipelinesError, doing="evicting build trees"):
             evict_trees(self._engine.records, most, self._engine.remove_tree)
 
-    def _wants_tree(self, spec: RunSpec) -> bool:
+    def _must_build(self, spec: RunSpec) -> bool:
+        """Say whether the command needs this run's tree, and not just its result."""
         return self._options.reruns or spec.id in self._options.handed_over
 
-    def _is_short(self, entry: CacheEntry) -> bool:
+    def _lacks_wanted_branches(self, entry: CacheEntry) -> bool:
         return entry.lacks_branches and self._options.scans_branches
 
-    def _never_kept(self, spec: RunSpec) -> str | None:
+    def _why_never_cached(self, spec: RunSpec) -> str | None:
         """Only what ran in an image, with nothing from outside, is a function of its key."""
         reasons = {
             "--quick trusts the kept tree": self._options.quick,

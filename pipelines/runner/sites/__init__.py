@@ -1,1 +1,1 @@
-"""The places where a command runs: a container, or nodes. `site.run(command)` gives an Outcome."""
+"""The places where commands run: a container, or nodes. base.py has the protocol of both."""

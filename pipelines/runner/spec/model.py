@@ -22,11 +22,11 @@ class InstrumentFlags(msgspec.Struct, frozen=True):
     """What instruments add to a cell's compiles."""
 
     first: tuple[str, ...] = ()
-    """These go before the user's own."""
+    """The flags that go before the user's own."""
     sanitize: tuple[str, ...] = ()
-    """These go last, and to no probe."""
+    """The flags that go last, and to no probe of a build system."""
     nvcc: tuple[str, ...] = ()
-    """These are for a GPU's code. nvcc gives the others to the host's."""
+    """The flags for a GPU's code. nvcc gives the other two kinds to the host compiler."""
 
 
 class CellSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,32 +47,37 @@ class CellSpec(msgspec.Struct, frozen=True, kw_only=True):
     keeps_symbols: bool = False
     """Whether the project's own stripping is turned off."""
     in_image: bool
-    """If not, it runs on a machine that is what it is, and a claim that fails skips the run."""
+    """Whether it runs in an image of its own. On a bare machine, a false claim skips the run."""
 
     def checks(self, name: str) -> bool:
+        """Say whether a check, such as "compiler", is on. Each is unless `checks` turns it off."""
         return getattr(self.settings.checks, name) is not False
 
     def lenient(self) -> "CellSpec":
-        """Suit it to an older commit, which cannot know the options that are new since."""
+        """Return this cell for an older commit, which may not know today's configure options."""
         checks = replace(self.settings.checks, options=False)
         return replace(self, settings=replace(self.settings, checks=checks))
 
     @property
     def as_cxx(self) -> bool:
+        """Whether C files are compiled as C++."""
         return self.axes.get("language") == "c++"
 
     @property
     def has_flags(self) -> bool:
+        """Whether the cell adds flags, which every compile must then be shown to have got."""
         return bool(self.settings.cflags or self.settings.cxxflags or self.settings.coverage)
 
     @property
     def marks_objects(self) -> bool:
         """Whether each object gets a line in its .comment that says how it was compiled."""
-        language = "language" in self.axes and self.checks("language")
-        return language or (self.has_flags and self.checks("flags")) or bool(self.settings.sanitize)
+        claims_language = "language" in self.axes and self.checks("language")
+        claims_flags = self.has_flags and self.checks("flags")
+        return claims_language or claims_flags or bool(self.settings.sanitize)
 
     @property
     def make_options(self) -> tuple[str, ...]:
+        """The arguments of every make. A plain Makefile has no configure step to take options."""
         return self.settings.configure if self.system.name == "make" else ()
 
     @property
@@ -93,14 +98,14 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     cell: CellSpec | None
     job: Variant
-    """Its templates are filled in, and the keys that only say when and where it runs are unset."""
+    """The job's keys with templates filled in, less those that only say when and where it runs."""
     environment: Variables
     image: Stage | None
     timeout: float
     resources: Resources
     user: str | None
     secrets: tuple[str, ...]
-    """The names of those that it is given."""
+    """The names of the secrets that the run is given."""
     build: RunId | None
     """The run in whose tree it works."""
     inherits: tuple[RunId, ...]
@@ -121,17 +126,22 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_emulated(self) -> bool:
+        """Whether the run's programs are cross-compiled, and so run under QEMU."""
         return bool(self.cell and self.cell.toolchain.target and not self.is_remote)
 
     @property
     def selects_tests(self) -> bool:
-        """Whether its command can run some of its tests."""
+        """Whether the job's command can run only some of its tests, as --test asks."""
         if not self.cell or self.kind != "command":
             return False
-        own = self.job.run or self.cell.settings.steps.test
-        return "PIPELINES_TESTS" in own if own else bool(self.cell.system.some_tests)
+        own_command = self.job.run or self.cell.settings.steps.test
+        if own_command:
+            return "PIPELINES_TESTS" in own_command
+        return bool(self.cell.system.some_tests)
 
     @property
     def measures_coverage(self) -> bool:
-        in_tree = self.build not in (None, self.id) and self.cell and self.cell.settings.coverage
-        return bool(in_tree or self.job.coverage_file)
+        """Whether the run leaves line coverage: of its cell's objects, or in a file of its own."""
+        follows_build = self.build not in (None, self.id)
+        has_counters = self.cell is not None and self.cell.settings.coverage
+        return bool((follows_build and has_counters) or self.job.coverage_file)

@@ -13,10 +13,9 @@ from pipelines.matrix.cells import Cell
 from pipelines.matrix.plan import Run
 from pipelines.project.makefiles import own_variables
 from pipelines.project.project import Project
-from pipelines.runner.checks.instruments import instruments_of
-from pipelines.runner.checks.instruments.base import Instrument
 from pipelines.runner.options import RunOptions
 from pipelines.runner.spec.dependencies import DependencyBuild
+from pipelines.runner.spec.instrumentation import ChooseInstruments, InstrumentNeeds
 from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolve import ProjectFacts, resolve, resolve_cell
 from pipelines.runner.spec.systems import system_of
@@ -26,7 +25,7 @@ from pipelines.support.text import digest
 
 
 class Resolver:
-    """A maker of the RunSpec that most kinds of job use. It never connects to the engine."""
+    """Turns planned runs into RunSpecs. It never connects to the engine."""
 
     def __init__(
         self,
@@ -34,10 +33,11 @@ class Resolver:
         options: RunOptions,
         engine: Engine,
         stop: Stop,
-        names: Callable[[], Iterable[str]],
+        list_sources: Callable[[], Iterable[str]],
+        instruments_of: ChooseInstruments,
     ) -> None:
-        """`names` lists the source files."""
-        self._names = names
+        self._list_sources = list_sources
+        self._instruments_of = instruments_of
         self.project = project
         self.options = options
         self.facts = ProjectFacts(
@@ -60,16 +60,20 @@ class Resolver:
         return resolve(run, cell, stage, self.facts)
 
     def image(self, run: Run, packages: Sequence[str]) -> Stage:
+        """Return the recipe of a run's image, with these `packages` and its instruments' own."""
         assert run.cell is not None
-        instruments = instruments_of(run.cell.settings, run.job.spec)
-        theirs = (name for each in instruments for name in each.job_packages)
-        of_cuda = [name for each in instruments for name in each.cuda_packages]
-        return self._recipes.for_run(run.cell, run.job, [*packages, *theirs], of_cuda)
+        packages = list(packages)
+        cuda_packages: list[str] = []
+        for instrument in self._instruments_of(run.cell.settings, run.job.spec):
+            packages += instrument.job_packages
+            cuda_packages += instrument.cuda_packages
+        return self._recipes.for_run(run.cell, run.job, packages, cuda_packages)
 
     def with_gdb(self, cell: Cell, below: Stage | None = None) -> Stage:
         return self._recipes.with_gdb(cell, below)
 
     def cell(self, cell: Cell, folders: Folders) -> CellSpec:
+        """Resolve a cell whose files are in these folders."""
         if (cell, folders) not in self._cells:
             toolchain = self._engine.toolchain(cell)
             in_image = self._engine.abilities.images
@@ -78,7 +82,7 @@ class Resolver:
                 toolchain,
                 folders,
                 self._system,
-                self._files,
+                self._top_files,
                 in_image=in_image,
                 makes_own=self._makes_own,
                 instruments=self._instruments(cell),
@@ -87,6 +91,7 @@ class Resolver:
         return self._cells[cell, folders]
 
     def file_index(self, cell: Cell) -> FileIndex | None:
+        """Return the index in which a missing file's package is looked up, if the cell has one."""
         return self._recipes.index_for(cell) if self._engine.abilities.images else None
 
     def tree_name(self, cell_id: str) -> str:
@@ -95,33 +100,37 @@ class Resolver:
         where = [socket.gethostname(), str(options.cache), str(self.project.file), options.scope]
         return f"pipelines-tree-{digest(where, cell_id, options.quick)[:24]}"
 
-    def _instruments(self, cell: Cell) -> list[Instrument]:
-        """List those of all a cell's jobs, which share its build."""
-        jobs = (job.spec for job in self.project.matrix.variants if job.when.matches(cell.values))
-        return instruments_of(cell.settings, *jobs)
+    def _instruments(self, cell: Cell) -> Sequence[InstrumentNeeds]:
+        """List the instruments of all of a cell's jobs, since those share its build."""
+        jobs = [job.spec for job in self.project.matrix.variants if job.when.matches(cell.values)]
+        return self._instruments_of(cell.settings, *jobs)
 
     def _packages_of_instruments(self, cell: Cell) -> list[Sequence[str]]:
         tools = self._engine.toolchain(cell)
-        return [each.cell_packages(cell.settings, tools) for each in self._instruments(cell)]
+        instruments = self._instruments(cell)
+        return [instrument.cell_packages(cell.settings, tools) for instrument in instruments]
 
     @cached_property
     def _system(self) -> BuildSystem:
         return system_of(self.project)
 
     @cached_property
-    def _files(self) -> frozenset[str]:
+    def _top_files(self) -> frozenset[str]:
         return frozenset(os.listdir(self.project.top_folder))
 
     @cached_property
     def _makes_own(self) -> tuple[str, ...]:
         is_make = self._system.name == "make"
-        return own_variables(self.project.source, self._names()) if is_make else ()
+        return own_variables(self.project.source, self._list_sources()) if is_make else ()
 
     @cached_property
     def _recipes(self) -> Recipes:
-        packages = self._system.packages
-        cache = self.options.cache
-        toolchain = self._engine.toolchain
-        more = self._packages_of_instruments
-        sources = partial(DependencyBuild.of, remotes=self.remotes)
-        return Recipes(self.project, packages, cache, self._stop, toolchain, more, sources)
+        return Recipes(
+            self.project,
+            self._system.packages,
+            self.options.cache,
+            self._stop,
+            self._engine.toolchain,
+            self._packages_of_instruments,
+            partial(DependencyBuild.of, remotes=self.remotes),
+        )

@@ -1,13 +1,12 @@
-"""What watches programs as they run. Each file here but base.py has one, as INSTRUMENT.
+"""The instruments: tools that watch programs as they run, such as the sanitizers and valgrind.
 
 Every process leaves its report in one folder, so none is lost when a test ignores the status or
 the output of its child.
 """
 
-import functools
-import pkgutil
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from pipelines.config.model import Settings, Variant
 from pipelines.results.result import Finding
@@ -15,55 +14,87 @@ from pipelines.runner.checks.instruments.base import Instrument
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.support.log import RunLog
+from pipelines.support.registry import Registry
 
-_MOST_SHOWN = 20
+INSTRUMENTS: Registry[Instrument] = Registry(
+    __name__,
+    {
+        "compute-sanitizer": "compute_sanitizer:INSTRUMENT",
+        "coverage": "coverage:INSTRUMENT",
+        "sanitizer": "sanitizers:INSTRUMENT",
+        "valgrind": "valgrind:INSTRUMENT",
+    },
+)
+
+_MOST_REPORTS_LOGGED = 20
 _SLOWDOWN_OF_QEMU = 10
 
 
-@functools.cache
-def _all() -> list[Instrument]:
-    names = [each.name for each in pkgutil.iter_modules(__path__) if each.name != "base"]
-    return [pkgutil.resolve_name(f"{__name__}.{name}:INSTRUMENT") for name in names]
-
-
 def instruments_of(settings: Settings, *jobs: Variant) -> list[Instrument]:
-    """List those that a cell has, or any of these jobs in it."""
-    return [each for each in _all() if any(each.is_on(settings, job) for job in jobs)]
+    """List the instruments that are on in any of these jobs, in a cell with these settings."""
+    chosen = []
+    for instrument in INSTRUMENTS.values():
+        if any(instrument.is_on(settings, job) for job in jobs):
+            chosen.append(instrument)
+    return chosen
 
 
-def variables(
-    chosen: Sequence[Instrument], layout: SiteLayout, own: Mapping[str, str]
-) -> dict[str, str]:
-    """Add theirs to a run's `own` variables."""
-    values = dict(own)
-    for each in chosen:
-        values |= each.variables(layout, values)
-    slowdowns = [each.slowdown for each in chosen if each.slowdown]
-    if layout.spec.is_emulated:
-        slowdowns.append(_SLOWDOWN_OF_QEMU)
-    if slowdowns:
-        values["PIPELINES_SLOWDOWN"] = str(max(slowdowns))
-    return values
+@dataclass(frozen=True)
+class InstrumentSet:
+    """The instruments of one run, acting as one."""
 
+    members: Sequence[Instrument] = ()
 
-def preparation(chosen: Sequence[Instrument], layout: SiteLayout) -> str:
-    """Write the bash that goes before a run's commands."""
-    if not chosen:
-        return ""
-    folder = f"install -d -m 777 {shlex.quote(layout.reports)}\n"
-    return folder + "".join(each.preparation(layout) for each in chosen)
+    def __iter__(self) -> Iterator[Instrument]:
+        return iter(self.members)
 
+    @property
+    def alters_container(self) -> bool:
+        return any(instrument.alters_container for instrument in self)
 
-def read_reports(
-    chosen: Sequence[Instrument], reports: Mapping[str, bytes], places: SourceLocator, log: RunLog
-) -> list[Finding]:
-    """Turn the folder's files into findings, and show each new one's report in the log."""
-    found: dict[object, Finding] = {}
-    for instrument in chosen:
-        for text in instrument.own_reports(reports):
-            known = len(found)
-            for finding in instrument.read(text, places):
-                found.setdefault(finding.identity, finding)
-            if known < min(len(found), _MOST_SHOWN):
-                log.note(text.rstrip())
-    return list(found.values())
+    def tools(self, settings: Settings) -> list[str]:
+        """Name the tools, such as asan, whose findings these instruments report."""
+        return [tool for instrument in self for tool in instrument.tools(settings)]
+
+    def passes(self, job: Variant) -> list[Variant]:
+        """List the forms in which a job must run, one after another. Usually there is one."""
+        forms = [job]
+        for instrument in self:
+            forms = [narrower for form in forms for narrower in instrument.passes(form)]
+        return forms
+
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+        """Return a command's `own` variables with those of the instruments added."""
+        values = dict(own)
+        for instrument in self:
+            values |= instrument.variables(layout, values)
+        slowdowns = [instrument.slowdown for instrument in self if instrument.slowdown]
+        if layout.spec.is_emulated:
+            slowdowns.append(_SLOWDOWN_OF_QEMU)
+        if slowdowns:
+            values["PIPELINES_SLOWDOWN"] = str(max(slowdowns))
+        return values
+
+    def preparation(self, layout: SiteLayout) -> str:
+        """Return the bash to run before a command. It is empty if there are no instruments."""
+        if not self.members:
+            return ""
+        # A test's children may run as any user.
+        script = f"install -d -m 777 {shlex.quote(layout.reports)}\n"
+        for instrument in self:
+            script += instrument.preparation(layout)
+        return script
+
+    def findings(
+        self, reports: Mapping[str, bytes], locator: SourceLocator, log: RunLog
+    ) -> list[Finding]:
+        """Read the reports of all processes. A report that shows a new finding goes in the log."""
+        distinct: dict[object, Finding] = {}
+        for instrument in self:
+            for report in instrument.own_reports(reports):
+                known_before = len(distinct)
+                for finding in instrument.read(report, locator):
+                    distinct.setdefault(finding.identity, finding)
+                if len(distinct) > known_before and known_before < _MOST_REPORTS_LOGGED:
+                    log.note(report.rstrip())
+        return list(distinct.values())

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from pipelines.config.model import Settings, Variant
 from pipelines.errors import RunFailure
 from pipelines.results.result import Finding
-from pipelines.runner.checks.instruments.base import Conclusion, Supervisor, Trace
+from pipelines.runner.checks.instruments.base import Conclusion, Trace
+from pipelines.runner.checks.instruments.preloading import Supervisor
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import InstrumentFlags

@@ -5,17 +5,12 @@ from collections.abc import Iterator
 
 from pipelines.config.model import Settings, Variant
 from pipelines.results.result import Finding
-from pipelines.runner.checks.instruments.base import Supervisor
+from pipelines.runner.checks.instruments.preloading import Supervisor
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import InstrumentFlags
+from pipelines.support.shell import read_script
 
-_COMMAND = """\
-(($(ulimit -Hn) <= 1 << 20)) || ulimit -n $((1 << 20)) # it does not start under a higher limit
-exec valgrind -q --error-exitcode=99 --leak-check=full --show-leak-kinds=definite \\
-  --errors-for-leak-kinds=definite --num-callers=30 --fullpath-after= --vgdb=no \\
-  "--log-file=$report.%p" "$@"\
-"""
 _PREFIX = re.compile(r"^==\d+== ?", re.MULTILINE)
 _FRAME = re.compile(r"^ +(?:at|by) 0x\w+: .* \(([^()]+):(\d+)\)$", re.MULTILINE)
 _ERROR = re.compile(r"^(\S.*)\n((?: .*\n)*?   at 0x.*\n(?:   by .*\n)*)", re.MULTILINE)
@@ -48,7 +43,7 @@ class Valgrind(Supervisor):
         return InstrumentFlags(("-gdwarf-4",))  # Debian 12's cannot read clang's newer form
 
     def command(self, layout: SiteLayout) -> str:
-        return _COMMAND
+        return read_script(__file__, "valgrind.sh")
 
     def read(self, report: str, places: SourceLocator) -> Iterator[Finding]:
         text = _PREFIX.sub("", report)

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from pipelines.engines.base import Workspace
+from pipelines.project.listing import REPOSITORY, Listing
 from pipelines.project.snapshot import Snapshot
 from pipelines.runner.sites.cell.protocol import ScriptRequest
 from pipelines.runner.spec.layout import BIN, OURS
@@ -83,6 +84,20 @@ class Delivery:
         self.add_list("removed", to_remove)
         # The script backdates objects that are checked in, or make would take them for up to date.
         self.add_list("compiled", sorted(set(snapshot.compiled).intersection(chosen)))
+
+    def add_changes(
+        self, snapshot: Snapshot, old: Listing, overwritten: Iterable[str] = ()
+    ) -> None:
+        """Add what turns the sources `old` into the snapshot's, and those a build overwrote."""
+        new = snapshot.listing
+        changed = {name for name, _state in new.states.items() - old.states.items()}
+        changed.update(overwritten)
+        self.add_sources(
+            snapshot,
+            names=sorted(changed & new.states.keys()),
+            removed=old.states.keys() - new.states.keys(),
+            with_repository=REPOSITORY in changed or old.repository != new.repository,
+        )
 
     def add_list(self, name: str, items: Iterable[str]) -> None:
         """Add a file in which each item ends with a NUL, as `xargs -0` reads them."""

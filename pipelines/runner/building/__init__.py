@@ -1,0 +1,1 @@
+"""Building a cell's tree, for the build job and for any job that builds another commit."""

@@ -1,0 +1,89 @@
+"""The course of every job that runs the project's own command, in a container or on nodes."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from pipelines.errors import RunFailure
+from pipelines.runner.checks.evidence import Evidence, Finds, attempt, left_out
+from pipelines.runner.checks.instruments.base import Trace
+from pipelines.runner.checks.tests.cases import ReadCase
+from pipelines.runner.context import RunContext
+from pipelines.runner.repeats.metrics import MetricsRun
+from pipelines.runner.repeats.stacks import run_with_stacks_of_hang, stacks_of_crash
+from pipelines.runner.sites.base import Command, Outcome, Site, SiteLayout
+from pipelines.support.stop import Stop
+
+_MOST_TESTS_REPEATED = 20
+_GLOB_CHARACTERS = frozenset("[]*?\\")
+
+MakeCommand = Callable[[tuple[str, ...]], Command]
+"""Makes a job's command for the tests that match some globs, or for all if there are none."""
+Judge = Callable[[Outcome, Stop], Iterator[Evidence]]
+"""Checks how a command ended, and raises RunFailure if it must not pass."""
+
+
+def run_and_judge(
+    context: RunContext,
+    site: Site,
+    make_command: MakeCommand,
+    judge: Judge,
+    base_site: AbstractContextManager[Site] | None,
+    stop: Stop,
+) -> Finds[Outcome]:
+    """Run a job's command and judge it. Then take the stack of a crash, or judge the metrics.
+
+    `base_site` is entered only to compare metrics with the base commit's.
+    """
+    spec = context.spec
+    deadline = time.monotonic() + spec.timeout
+    command = make_command(spec.only_tests)
+    outcome = yield from run_with_stacks_of_hang(context, site, command, stop)
+    yield Evidence(step=outcome.step)
+
+    judged = attempt(_within(spec.timeout, judge, outcome, stop))
+    yield judged.evidence
+    if isinstance(judged.error, RunFailure):
+        cases = judged.evidence.cases
+        failed_only = make_command(_failed_tests(context, cases) or spec.only_tests)
+        yield from stacks_of_crash(context, site, failed_only, outcome, judged.error, cases, stop)
+    if judged.error:
+        raise judged.error
+
+    if spec.job.metrics:
+        metrics = MetricsRun(
+            context=context, site=site, command=command, deadline=deadline, stop=stop
+        )
+        yield from metrics.judge(outcome, base_site)
+    return outcome
+
+
+def conclude_instruments(
+    context: RunContext, layout: SiteLayout, trace: Trace
+) -> Iterator[Evidence]:
+    """Ask each instrument about a command that has passed. It fails a run that it did not see."""
+    for instrument in context.instruments:
+        conclusion = instrument.conclude(layout, trace)
+        if conclusion.left_out:
+            yield left_out(conclusion.left_out.reason, conclusion.left_out.names)
+        if conclusion.lines is None:
+            continue
+        names = sorted(conclusion.lines.keys() & context.inputs.snapshot.names)
+        if not names:
+            raise RunFailure("gcovr found no line of the project's sources", category="test")
+        in_repository = context.locator.in_repository
+        yield Evidence(coverage=[{in_repository(name): conclusion.lines[name] for name in names}])
+
+
+def _within(seconds: float, judge: Judge, outcome: Outcome, stop: Stop) -> Iterator[Evidence]:
+    """Judge with a time limit, since checks run programs too."""
+    with stop.limited(seconds) as limited:
+        yield from judge(outcome, limited)
+
+
+def _failed_tests(context: RunContext, cases: Sequence[ReadCase]) -> tuple[str, ...]:
+    """Name the failed tests as globs for a repeat, or none if the command cannot choose them."""
+    names = [case.case.name for case in cases if case.case.status == "failed"]
+    if not context.spec.selects_tests or _GLOB_CHARACTERS.intersection("".join(names)):
+        return ()
+    return tuple(names[:_MOST_TESTS_REPEATED])

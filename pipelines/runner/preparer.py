@@ -1,0 +1,145 @@
+"""Gathers, for any planned run, its spec, its keys and its inputs."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from pipelines.engines.base import Engine
+from pipelines.images.file_index import Provider, best_of
+from pipelines.images.stages import Stage
+from pipelines.matrix.cells import Cell
+from pipelines.matrix.cuda_parts import cuda_package_of
+from pipelines.matrix.plan import Run
+from pipelines.matrix.provisions import Choices
+from pipelines.project.project import Project
+from pipelines.project.snapshot import Snapshot, Sources, list_with_stat_cache, take_snapshot
+from pipelines.results.result import Result
+from pipelines.results.storage import RunFiles
+from pipelines.runner.checks.instruments import instruments_of
+from pipelines.runner.context import RunInputs
+from pipelines.runner.jobs import JOB_TYPES
+from pipelines.runner.options import RunOptions
+from pipelines.runner.plan_images import PlanImages
+from pipelines.runner.reuse.caches import Caches
+from pipelines.runner.reuse.keys import RunKeys, RunOutputs
+from pipelines.runner.reuse.reads import ReuseRule
+from pipelines.runner.reuse.trees import KeptTree
+from pipelines.runner.spec.model import RunSpec
+from pipelines.runner.spec.resolve import with_only_tests
+from pipelines.runner.spec.resolver import Resolver
+from pipelines.support import secrets
+from pipelines.support.progress import Progress
+from pipelines.support.stop import Stop
+from pipelines.support.text import digest
+
+
+class RunPreparer:
+    """Holds what the runs of one command share: the sources, the images and the caches."""
+
+    def __init__(
+        self, project: Project, options: RunOptions, engine: Engine, progress: Progress, stop: Stop
+    ) -> None:
+        self.project = project
+        self.options = options
+        self.engine = engine
+        self.caches = Caches(options, engine, str(project.file), progress.say)
+        logs = project.output / "_images"
+        self.images = PlanImages(engine, options, self.caches, logs, progress, stop)
+        self.resolver = Resolver(
+            project, options, engine, stop, lambda: self.listed.listing.states, instruments_of
+        )
+        self.outputs: dict[object, RunOutputs] = {}
+        """What each run that has ended left to later ones, by its id."""
+        self._specs: dict[Run, RunSpec] = {}
+        self._exits = contextlib.ExitStack()
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """A copy of the sources, which no later edit can change."""
+        with_git = self.project.config.project.git
+        return self._exits.enter_context(take_snapshot(self.project.source, with_git=with_git))
+
+    @cached_property
+    def listed(self) -> Sources:
+        """The sources' hashes without a copy, which is all that a cached run needs."""
+        source = self.project.source
+        memory = self.options.cache / "engines/stat-cache" / digest(str(source))[:24]
+        return list_with_stat_cache(source, memory, with_git=self.project.config.project.git)
+
+    def spec(self, run: Run) -> RunSpec:
+        if run not in self._specs:
+            spec = JOB_TYPES[run.job.kind.name].resolve(run, self.resolver)
+            self._specs[run] = with_only_tests(spec, self.options.only_tests.get(run.job.job, ()))
+        return self._specs[run]
+
+    def keys(self, run: Run, sources: Sources, image_identity: str | None) -> RunKeys:
+        project = self.project
+        matrix_file = os.path.relpath(project.file, project.root)
+        rule = ReuseRule(run.job.path_filter, project.source_prefix, matrix_file)
+        return RunKeys(self.spec(run), sources.listing, rule, image_identity, self.outputs)
+
+    def inputs(
+        self, run: Run, image: str | None, build: Result | None = None, against: str | None = None
+    ) -> RunInputs:
+        """Gather a run's inputs. `build` is its build's result, and `against` a base commit."""
+        spec = self.spec(run)
+        options = self.options
+        return RunInputs(
+            keys=self.keys(run, self.snapshot, self.images.identity(spec)),
+            history=self.caches.history,
+            image=image,
+            image_with_gdb=partial(self.image_with_gdb, run),
+            snapshot=self.snapshot,
+            build=build,
+            spec_of_build=self.spec(run.build) if build and run.build else None,
+            against=against,
+            secrets=secrets.values_of(spec.secrets),
+            tree=self.tree(run),
+            checkout=self.project.folder,
+            root=self.project.root,
+            output=self.project.output,
+            cores=options.cores,
+            compile_cache_size=self.caches.compile_cache_size,
+            force=options.trusts_nothing,
+            quick=options.quick,
+            scans_branches=options.scans_branches and not options.quick,
+        )
+
+    def files(self, run: Run) -> RunFiles:
+        return RunFiles(self.project.output, run.id)
+
+    def tree(self, run: Run) -> KeptTree:
+        """Return the build tree of a run's cell."""
+        cell_id = run.cell.id if run.cell else ""
+        return KeptTree(self.engine.records, self.resolver.tree_name(cell_id))
+
+    def image_with_gdb(self, run: Run, below: Stage | None = None) -> str | None:
+        """Build an image with gdb for a run's cell, on top of the stage `below` if one is given."""
+        if not (run.cell and self.engine.abilities.images):
+            return None
+        if self.spec(run).is_remote and not below:  # those nodes have their own gdb
+            return None
+        return self.images.builder.request(self.resolver.with_gdb(run.cell, below)).result()
+
+    def providers(self, cell: Cell, needs: Sequence[Choices]) -> dict[Choices, Provider]:
+        """Find the package of the cell's distro for each need that has one."""
+        index = self.resolver.file_index(cell)
+        needs = [need for need in needs if not _is_part_of_cuda(need)]
+        if not (index and needs):
+            return {}
+        candidates = self.images.builder.providers(index, set().union(*needs))
+        providers = {}
+        for need in needs:
+            best = best_of(need, candidates)
+            if best:
+                providers[need] = best
+        return providers
+
+    def close(self) -> None:
+        with self._exits:
+            self.images.close()
+
+
+def _is_part_of_cuda(need: Choices) -> bool:
+    return any(cuda_package_of(alternative) is not None for alternative in need)
