@@ -78,6 +78,11 @@ class Ranks:
             self._read_line(self._unfinished_line)
         self._unfinished_line = b""
 
+    @property
+    def statuses(self) -> list[int]:
+        """The exit status of each rank that ended by itself."""
+        return [end.status for end in self._ends if end.how != "stopped"]
+
     def still_running(self) -> str:
         """Name the ranks that did not end by themselves, for the message about a timeout."""
         ended = {end.rank for end in self._ends if end.how != "stopped"}

@@ -14,6 +14,7 @@ from pipelines.config.scalars import (
     Devices,
     Duration,
     Gpus,
+    Network,
     Number,
     Pattern,
     Percent,
@@ -96,8 +97,9 @@ class Checks(Model, frozen=True, kw_only=True):
     arch: bool | None = None
     """With that axis declared, fails when an object or a program is for another machine."""
     cuda: bool | None = None
-    """Fails when `cuda.h` or `nvcc` has another version, something links another major version's
-    runtime, or a binary lacks code for one of `cuda-architectures`."""
+    """Fails when `cuda.h` or `nvcc` has another version, no compile or link used CUDA, something
+    links another major version's runtime, or a binary lacks code for one of
+    `cuda-architectures`."""
     compiler: bool | None = None
     """Fails when the compiler is of another kind or version, or another one compiled a part of the
     build or its tests."""
@@ -111,8 +113,8 @@ class Checks(Model, frozen=True, kw_only=True):
     objects: bool | None = None
     """Fails when the build made no object, library or program."""
     options: bool | None = None
-    """Fails when configure or CMake did not recognise an option, or no makefile mentions a
-    variable."""
+    """Fails when an option of `configure` reached no step, was not recognised, or was overridden
+    by the project."""
 
 
 class Dependency(Model, frozen=True, kw_only=True):
@@ -177,6 +179,9 @@ class Common(Model, frozen=True, kw_only=True):
     """The size of `/dev/shm`. Default: 1g."""
     capabilities: Capabilities = ()
     """Linux capabilities to add, such as `SYS_PTRACE`."""
+    network: Network | None = None
+    """`false` takes [the network](builds.md#the-network) away. `pinned` is your word that all that
+    is fetched is pinned, so that the run may be cached."""
     timeout: Duration | None = None
     """The limit on each run. Default: 1h."""
     memory: Size | None = None

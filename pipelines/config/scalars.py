@@ -119,6 +119,14 @@ def parse_switch_or_text(text: str) -> bool | str:
     return _BOOLEANS.get(" ".join(words), text)
 
 
+def _parse_network(text: str) -> bool | str:
+    if text.lower() == "pinned":
+        return "pinned"
+    if text.lower() not in _BOOLEANS:
+        raise ValueError("Write false for none, or pinned if all that is fetched is pinned.")
+    return _BOOLEANS[text.lower()]
+
+
 def _parse_variable_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
         raise ValueError("Use letters, digits and _, and start with a letter.")
@@ -187,6 +195,7 @@ Duration = Annotated[float, Parsed("duration", parse_duration)]
 Size = Annotated[int, Parsed("size", parse_size)]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 SwitchOrText = Annotated[bool | str, Parsed("switch or text", parse_switch_or_text)]
+Network = Annotated[bool | str, Parsed("network", _parse_network)]
 TagForm = Annotated[str, Parsed("tag", _parse_tag_form)]
 VariableName = Annotated[str, Parsed("variable name", _parse_variable_name)]
 VariableNames = Annotated[tuple[VariableName, ...], Split]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, ClassVar, NamedTuple, Protocol
+from typing import IO, ClassVar, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -72,8 +72,8 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the workspace gets that tree to copy from, at `Folders.kept`."""
     lingers: bool = False
     """Whether the workspace may stay for a while after its run, for a later command to reuse."""
-    fetches: bool = False
-    """Whether the workspace needs the network."""
+    network: Literal["none", "usual", "outside"] = "usual"
+    """The "usual" network is whatever the engine gives. With "outside", it must have a way out."""
     installs_packages: bool = False
     """Whether the workspace needs the network and the proxies that an image's build has."""
     image: str | None = None
@@ -237,8 +237,8 @@ class Engine(ABC):
                 raise MachineError("a command in the image failed", said.decode(errors="replace"))
 
     @property
-    def builds_have_own_network(self) -> bool:
-        """Whether the connections that a build's workspace sees are all its own."""
+    def lends_host_network(self) -> bool:
+        """Whether a container's only way out is the host's network, which others use too."""
         return False
 
     def image_id(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The kinds of job, and the keys that each takes. Each has a class in runner/jobs/, by its name."""
+"""The kinds of job, and the keys that each takes. runner/jobs/ has a module for each."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ BUILD = "build"
 
 _COMMON_KEYS = frozenset(["timeout", "allow-failure", "runs-on", "needs", "paths", "paths-ignore"])
 _IMAGE_KEYS = {"packages", "setup", "setup-files", "setup-secrets", "dependencies"}
-_CONTAINER_KEYS = {"memory", "user", "shm-size", "capabilities"}
+_CONTAINER_KEYS = {"memory", "user", "shm-size", "capabilities", "network"}
 _OUTPUT_KEYS = {"artifacts", "coverage-file"}
 
 # Each of these sets holds the one before it. Every job but the build is a declared job.

@@ -9,10 +9,12 @@ import contextlib
 import hashlib
 import os
 import posixpath
+import re
 import stat
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +25,7 @@ import msgspec
 from pipelines import git
 from pipelines.errors import InputError
 from pipelines.project.flaws import FLAWS, Flaw, flaw_in
-from pipelines.project.listing import FILE, LINK, PROGRAM, Listing
+from pipelines.project.listing import FILE, LINK, PROGRAM, Listing, content_in
 from pipelines.project.source_files import list_files
 from pipelines.support.archives import Archive
 from pipelines.support.debug import ignoring
@@ -33,6 +35,8 @@ from pipelines.support.text import comma_separated, digest
 _COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n", b"BC\xc0\xde")  # ELF, a static library, LLVM bitcode
 _COMPILED = len(FLAWS)
 """The oddity of a compiled file. Any lower oddity is an index into `FLAWS`."""
+
+_PRAGMA_ONCE = re.compile(rb"#\s*pragma\s+once|_Pragma\s*\(\s*\"once")
 
 _SETTLED_NANOSECONDS = 2 * 10**9  # a file system's clock may tick this slowly
 _FIRST_CHUNK_BYTES = 1 << 16
@@ -149,6 +153,20 @@ class Snapshot(Sources):
         with self._lock:
             self._spool.seek(extent.offset)
             return self._spool.read(extent.size)
+
+    @cached_property
+    def twin_headers(self) -> dict[str, int]:
+        """The `#pragma once` headers whose text another source has too, each with its own number.
+
+        The number is the header's place among all sources, so an edit does not change it.
+        """
+        copies = Counter(content_in(state) for state in self.listing.states.values())
+        twins = {}
+        for number, (name, state) in enumerate(self.listing.states.items(), 1):
+            is_twin = state[0] != LINK and copies[content_in(state)] > 1
+            if is_twin and _PRAGMA_ONCE.search(self.read(name)):
+                twins[name] = number
+        return twins
 
     def add_to(self, archive: Archive, prefix: str, names: Iterable[str]) -> None:
         """Add the sources `names` to an archive, in the folder `prefix`."""

@@ -52,6 +52,8 @@ class RunOptions:
     """Whether the sources are older than matrix.yaml, and so may not know all its options."""
     no_pull: bool = False
     refresh: bool = False
+    is_scheduled: bool = field(default_factory=actions.is_scheduled)
+    """Whether the clock started the command, which then asks how things stand today."""
     registry: str | None = None
     registry_login: dict[str, str] | None = field(default=None, repr=False)
     compile_cache: Path | None = None

@@ -27,6 +27,11 @@ def pull_request() -> str:
     return os.environ.get("GITHUB_REF", "a pull request")
 
 
+def is_scheduled() -> bool:
+    """Say whether this workflow run was started by the clock."""
+    return os.environ.get("GITHUB_EVENT_NAME") == "schedule"
+
+
 def attempt() -> int:
     """Return which attempt at the workflow run this is. It is 1 outside GitHub."""
     given = os.environ.get("GITHUB_RUN_ATTEMPT", "")

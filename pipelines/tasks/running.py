@@ -104,7 +104,11 @@ def _run_stored_plan(task: CiTask, project: Project, stored: StoredPlan) -> int:
     """Do a stored plan's runs, or one shard of them, as a job of the CI workflow does."""
     options = options_of(task, project)
     options = dataclasses.replace(
-        options, refresh=stored.refresh, scans_branches=True, pins=stored.dependencies
+        options,
+        refresh=stored.refresh,
+        is_scheduled=stored.refresh or options.is_scheduled,
+        scans_branches=True,
+        pins=stored.dependencies,
     )
     if stored.shards:
         bytes_for_shard = _ACTIONS_CACHE_BYTES // len(stored.shards)

@@ -16,9 +16,10 @@ BIN = Path(delivery.__file__).with_name("bin")
 def helpers(tmp_path_factory):
     """The C programs of a cell, built with every warning as an error."""
     folder = tmp_path_factory.mktemp("helpers")
-    for name in ("observe", "preprocess", "slot"):
-        flags = ["-std=gnu99", "-O1", "-Wall", "-Wextra", "-Werror", "-Wno-parentheses"]
-        subprocess.run([require_program("gcc"), *flags, "-o", folder / name, BIN / f"{name}.c"], check=True)  # fmt: skip
+    strict = folder / "strict-gcc"
+    strict.write_text(f'#!/bin/bash\nexec {require_program("gcc")} -Wall -Wextra -Werror -Wno-parentheses "${{@/#-w/-g}}"\n')  # fmt: skip
+    strict.chmod(0o755)
+    subprocess.run(["bash", BIN / "build-helpers.sh", strict, folder], check=True)
     return folder
 
 

@@ -12,13 +12,13 @@ from pipelines.runner.sites.cell.delivery import programs
 from tests.support import require_program
 from tests.unit.conftest import BIN
 
-SNMP = "Tcp: MaxConn ActiveOpens\nTcp: -1 %d\n"
-COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "opened-as-artifacts": "", "binaries": "", "reports": None, "artifacts": None}  # fmt: skip
-PHASE = {"opened": "osrc/a.c\0", "connections": SNMP % 1 + SNMP % 1}
+QUIET = "lo:" + " 0" * 16 + "\nIp: OutRequests\nIp: 0\n"
+COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "opened-as-artifacts": "", "binaries": "", "traffic": QUIET, "reports": None, "artifacts": None}  # fmt: skip
+PHASE = {"opened": "osrc/a.c\0", "traffic": QUIET}
 BUILD = COMMON | {
     **{f"{phase}/{name}": text for phase in ("configure", "compile") for name, text in PHASE.items()},
-    **dict.fromkeys(["unrecognised", "removed", "built", "fetches", "outside"], ""),
-    **dict.fromkeys(["logs", "generated", "../../install"]),
+    **dict.fromkeys(["unrecognised", "removed", "built", "binaries-of-configure", "outside"], ""),
+    **dict.fromkeys(["logs", "option-records", "generated", "../../install"]),
     "tree": "81a4 'build/a.o'\0build/a.o\0",
     "hashes": f"{'0' * 64}  build/a.o\0",
     "kilobytes": "1\t.\n",
@@ -86,9 +86,26 @@ def test_a_part_that_is_cut_short_is_an_error(damage, tmp_path):
         read("build", tmp_path, BUILD | damage)
 
 
+def counters(loopback=0, ethernet=0, requests=0, no_routes=0, refused=0):
+    """Write /proc/net/dev and snmp as the kernel does, but with fewer counters."""
+    rows = [f"{name}: {'0 ' * 9}{sent}{' 0' * 6}" for name, sent in (("lo", loopback), ("eth0", ethernet))]  # fmt: skip
+    rows += ["Ip: OutRequests OutNoRoutes", f"Ip: {requests} {no_routes}"]
+    rows += ["Tcp: MaxConn AttemptFails", f"Tcp: -1 {refused}"]
+    return "\n".join(rows)
+
+
 @pytest.mark.parametrize(
-    ("counts", "connected"), [(SNMP % 1 + SNMP % 1, False), (SNMP % 1 + SNMP % 2, True), ("", True)]
+    ("printed", "went_outside", "was_refused"),
+    [
+        (counters(), False, False),
+        (counters(loopback=40, requests=40), False, False),
+        (counters(loopback=40, ethernet=2, requests=40), False, False),  # ARP alone
+        (counters(loopback=40, ethernet=2, requests=41), True, False),
+        (counters(no_routes=1), False, True),
+        (counters(loopback=2, requests=2, refused=1), False, True),
+        ("", True, True),
+    ],
 )
-def test_only_equal_counts_prove_that_no_connection_was_made(counts, connected, tmp_path):
-    report = read("build", tmp_path, BUILD | {"compile/connections": counts})
-    assert report.compiled.connected is connected
+def test_the_kernels_counters_tell_whether_a_phase_used_the_network(printed, went_outside, was_refused, tmp_path):  # fmt: skip
+    traffic = read("build", tmp_path, BUILD | {"compile/traffic": printed}).compiled.traffic
+    assert (traffic.went_outside, traffic.was_refused) == (went_outside, was_refused)

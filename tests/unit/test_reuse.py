@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from pipelines.matrix.paths import PathFilter
 from pipelines.project.listing import Listing
-from pipelines.runner.checks.tests.counts import used_a_program
+from pipelines.runner.checks.tests.programs import used_a_program
 from pipelines.runner.options import RunOptions
 from pipelines.runner.reuse.direct_mode import DirectMode, DirectModeUse
-from pipelines.runner.reuse.downloads import unpinned_download
-from pipelines.runner.reuse.reads import Reads, ReuseRule, sizes_for_build, source_names
+from pipelines.runner.reuse.reads import Reads, ReuseRule, source_names
 from pipelines.runner.reuse.stores import FolderStore
 from pipelines.runner.reuse.trees import digest_of_outputs
 from pipelines.runner.sites.cell.protocol import TreeChanges, TreeEntry, read_opened
@@ -52,7 +51,7 @@ def edited(edits, repository=""):
         (OPENED, {"link": "lb.c"}, "link changed"),
         (OF_JOB, {"b.c": file("b")}, None),
         (OF_JOB, {"b.c": file("b", 2)}, "the size of b.c changed"),
-        (OF_JOB, dict.fromkeys(NAMES[3:], file("b", 2)), None),
+        (OF_JOB, dict.fromkeys(NAMES[5:], file("b", 2)), None),
         (Reads(files=("README",)), {"README": file("b")}, "README changed"),
         (Reads(sizes="data"), {"b.c": file("b", 2)}, None),
         (Reads(sizes="data"), {"data.bin": file("b", 2)}, "the size of data.bin changed"),
@@ -87,18 +86,19 @@ def test_a_key_changes_exactly_when_there_is_a_reason_to_give(old, new, reads):
 
 
 @pytest.mark.parametrize(
-    ("script", "sizes"),
+    ("name", "sizes", "counts"),
     [
-        ("N=$(stat -c %s blob)", "data"),
-        ("file(SIZE blob N)", "data"),
-        ("stat blob -c %s", "data"),
-        ("find blob -printf %s", "data"),
-        ("n = fs.size('blob')", "data"),
-        ("AC_CHECK_HEADERS([sys/stat.h])\nAC_CHECK_SIZEOF([long])", "none"),
+        ("README", "data", True),
+        ("data.bin", "data", True),
+        ("a.c", "data", False),
+        ("a.c", "all", True),
+        ("ci/run", "all", False),
     ],
 )
-def test_sizes_count_for_a_build_that_asks_for_one(script, sizes):
-    assert sizes_for_build([script]) == sizes
+def test_only_the_projects_own_filters_say_that_a_size_cannot_matter(name, sizes, counts):
+    rule = ReuseRule(PathFilter(ignore=("ci/**",)), ".", "matrix.yaml")
+    old, new = (Listing({name: file(size=size)}) for size in (1, 2))
+    assert bool(rule.first_change(old, new, Reads(sizes=sizes))) is counts
 
 
 def tree(made, removed=()):
@@ -150,50 +150,19 @@ def test_a_build_whose_names_always_differ_is_not_always_done_twice():
     assert (twice, last.token) == ([False, True, False, False, False, False], attempt.token)
 
 
-CLONE = 'COMMAND "/usr/bin/git"\n  clone --no-checkout --config "a=b" "https://me:word@host/dep" "dep-src"\n  checkout "%s" --\n'
-
-
-@pytest.mark.parametrize(
-    ("fetches", "script", "is_own", "words"),
-    [
-        (["method=url\nurl(s)=http://host/a.tgz\nhash=\n"], "", False, "http://host/a.tgz,"),
-        (["method=url\nurl(s)=http://host/a.tgz\nhash=SHA256=ab\n"], "", True, None),
-        ([CLONE % "v1.0"], "", False, " https://host/dep,"),
-        ([CLONE % ("a" * 40)], "", True, None),
-        (["[wrap-git]\nurl = git://host/dep\nrevision = head\n"], "", False, "git://host/dep"),
-        (["[wrap-file]\nsource_url = http://host/a\nsource_hash = ab\n"], "", True, None),
-        ([CLONE % ("a" * 40)], "file(DOWNLOAD ${URL} a.h)", False, "file(DOWNLOAD"),
-        ([], "file(DOWNLOAD ${URL} a.h\n  EXPECTED_HASH SHA256=ab)", True, None),
-        ([], "curl -O $URL", False, "`curl`"),
-        ([], "git -c a=b clone $URL", False, "`git`"),
-        ([], "COMMAND ${WGET_EXECUTABLE} -q", False, "`WGET`"),
-        (
-            [],
-            "find_package(CURL QUIET)\ntarget_link_libraries(a ${CURL_LIBRARIES} curl m)",
-            False,
-            None,
-        ),
-        ([], "./fetch", True, "uses the network"),
-        ([], "./fetch", False, None),
-    ],
-)
-def test_which_downloads_are_pinned(fetches, script, is_own, words):
-    found = unpinned_download(fetches, [script], has_own_network=is_own)
-    assert words in found if words else found is None
-
-
 @pytest.mark.parametrize(
     ("records", "linked", "ran"),
     [
         (["xbuild/app"], [], True),
         (["xbuild/app"], ["build/app"], False),
         (["l"], ["build/app"], True),
-        (["osrc/run tests.py"], [], True),
-        (["xbuild/libtool"], [], False),
-        (["obuild/liba.a", "xbuild/test.c"], [], False),
+        (["ssrc/run tests.py"], [], True),
+        (["osrc/run tests.py"], [], False),
+        (["sbuild/libtool"], [], False),
+        (["obuild/liba.a", "obuild/test.c"], [], False),
         (["obuild/Makefile"], [], False),
-        (["xbuild/liba.so.1"], [], True),
-        (["xbuild/liba.so.1"], ["build/app"], False),
+        (["dbuild/liba.so.1"], [], True),
+        (["dbuild/liba.so.1"], ["build/app"], False),
         (["?build/run.sh"], [], None),
         (["?build/run.sh", "xbuild/app"], [], True),
     ],

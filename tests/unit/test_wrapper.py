@@ -99,7 +99,7 @@ def echoing(cell, tmp_path):
         ("$CC -E a.c", "-E a.c -O1 -Werror -Wno-x -Wall"),
         ("$CC --version", "--version"),
         ("$CC conftest.c", "conftest.c -O1 -Wno-x -lm"),
-        ("touch .cell/state/configuring; $CC -Werror -c a.c", "-Werror -c a.c -O1 -Wno-x"),
+        ("touch .cell/state/configuring; $CC -Werror -c a.c", "-Werror -c a.c -O1 -Wno-x -include c-source.h -include by-configure.h"),
         ("$CXX -fmodules-ts -c a.cc", "-fmodules-ts -c a.cc -O1 -Werror -Wno-x -Wall -fno-rtti"),
         ("echo -fmodule-file=a=b >map; $CXX @map -c a.cc", "@map -c a.cc -O1 -Werror -Wno-x -Wall -fno-rtti"),
         (": >map; $CXX @map -c a.cc", "-c a.cc -O1 -Werror -Wno-x -Wall -fno-rtti -include cxx-source.h"),

@@ -16,7 +16,7 @@ config_folder() {
 # analyse FILE: prints "Checking FILE ..." and clang-tidy's messages, and returns its status.
 # It runs in a shell of its own, without `set -e`.
 analyse() {
-  local file=$1 config messages status
+  local file=$1 config settings messages status
   local options=(
     -p "${COMMANDS%/*}"
     --quiet
@@ -28,7 +28,11 @@ analyse() {
   config=$(config_folder "$file")/.clang-tidy
   if [[ -f $config ]]; then
     # Check the config first, as clang-tidy would carry on with its defaults after a bad one.
-    clang-tidy --config-file="$config" --dump-config >/dev/null || return
+    settings=$(clang-tidy --config-file="$config" --dump-config) || return
+    # With no filter it would say nothing of any header, not even of the project's own.
+    if ! grep -qE "^HeaderFilterRegex: +('[^']|\"[^\"]|[^ '\"])" <<<"$settings"; then
+      options+=('--header-filter=.*')
+    fi
   else
     # Use the static analyser, less the rules that object to every memcpy and strcpy.
     options+=('--checks=-*,clang-analyzer-*,-clang-analyzer-security.insecureAPI.*')

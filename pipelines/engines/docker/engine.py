@@ -67,8 +67,8 @@ class DockerEngine(Engine):
         return self._connected().client.arch
 
     @property
-    def builds_have_own_network(self) -> bool:
-        return not self._address.is_private
+    def lends_host_network(self) -> bool:
+        return self._address.is_private
 
     def image_id(self, name: str) -> str:
         path = self._address.socket

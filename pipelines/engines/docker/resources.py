@@ -67,9 +67,10 @@ class DockerResources:
         elif spec.reads_tree:
             mounts.append(self.volumes.mount(spec.tree, CONTAINER_FOLDERS.kept, read_only=True))
         host_options: dict[str, Any] = {"mounts": mounts}
-        # Builds may fetch; tests keep their own loopback.
-        if spec.fetches or spec.installs_packages:
+        if spec.network == "outside" or spec.installs_packages:
             host_options |= self._options_for_fetching()
+        elif spec.network == "none":
+            host_options["network_mode"] = "none"
 
         # No two containers can have one name, which makes the name a lock that the engine holds.
         name = spec.tree if spec.owns_tree else None

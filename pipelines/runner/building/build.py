@@ -1,5 +1,6 @@
 """Brings a cell's tree up to date, checks what was built, and fetches the install."""
 
+import contextlib
 import re
 import time
 import uuid
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 
 from pipelines.errors import RunFailure
 from pipelines.project.listing import Listing
+from pipelines.runner.building.claims import check_partial_build, check_whole_build
+from pipelines.runner.building.offline import NeedsNetwork, until_refused
 from pipelines.runner.building.records import FinishedBuild, record_build
 from pipelines.runner.building.reports import (
     describe_compiles,
@@ -18,13 +21,8 @@ from pipelines.runner.building.reports import (
     note_branches,
     require_success,
 )
-from pipelines.runner.checks.claims.binaries import (
-    parse_binaries,
-    require_gpu_code,
-    require_honest_build,
-    require_honest_objects,
-)
-from pipelines.runner.checks.claims.facts import false_claim, require_claims
+from pipelines.runner.checks.claims.facts import require_claims
+from pipelines.runner.checks.claims.options import require_a_receiving_step, require_recognised
 from pipelines.runner.checks.diagnostics import COMPILER
 from pipelines.runner.checks.evidence import Evidence, note
 from pipelines.runner.context import RunContext
@@ -39,6 +37,8 @@ from pipelines.runner.sites.cell.protocol import BuildReport, BuildRequest, Mode
 from pipelines.runner.sites.cell.wrappers import Wrappers
 from pipelines.runner.sites.output import CommandOutput
 from pipelines.runner.sites.session import Session, TreeIsGone, failure_in, open_session
+from pipelines.runner.spec.layout import HOOKS, MAKE_NOTES
+from pipelines.runner.spec.model import CellSpec
 from pipelines.support.debug import logger
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
@@ -58,6 +58,7 @@ def build_tree(context: RunContext, stop: Stop, follow: Sink | None = None) -> I
     `follow` is given the build's output as it comes.
     """
     yield Evidence(tools=[COMPILER])
+    require_a_receiving_step(context.cell)
     step_times: dict[str, float] = {}
 
     def follow_steps(lines: bytes) -> None:
@@ -68,20 +69,41 @@ def build_tree(context: RunContext, stop: Stop, follow: Sink | None = None) -> I
         if follow:
             follow(lines)
 
-    setup = context.site_setup
-    wanted = replace(setup.workspace, owns_tree=True, fetches=True)
     try:
-        with (
-            open_session(setup, wanted, stop) as session,
-            stop.limited(context.spec.timeout) as limited,
-        ):
-            yield from _update_tree(context, session, follow_steps, limited)
+        if _must_try_offline(context):
+            try:
+                yield from _build_in_new_session(context, follow_steps, stop, is_trial=True)
+                return
+            except NeedsNetwork:
+                context.log.note("# it tried to use the network, so it is built again with that")
+        yield from _build_in_new_session(context, follow_steps, stop, is_trial=False)
     finally:
         yield Evidence(step_times=step_times)
 
 
+def _must_try_offline(context: RunContext) -> bool:
+    """Say whether only a build with no network can show that the result may be cached."""
+    is_in_doubt = context.spec.network is True and not context.inputs.quick
+    return is_in_doubt and context.engine.lends_host_network
+
+
+def _build_in_new_session(
+    context: RunContext, follow: Sink, stop: Stop, *, is_trial: bool
+) -> Iterator[Evidence]:
+    """Build in a new workspace. A trial has no network, and raises NeedsNetwork if it wants one."""
+    setup = context.site_setup
+    is_offline = is_trial or not context.spec.network
+    wanted = replace(setup.workspace, owns_tree=True, network="none" if is_offline else "outside")
+    with contextlib.ExitStack() as exits:
+        session = exits.enter_context(open_session(setup, wanted, stop))
+        stop = exits.enter_context(stop.limited(context.spec.timeout))
+        if is_trial:
+            stop = exits.enter_context(until_refused(session.workspace, stop))
+        yield from _update_tree(context, session, follow, stop, is_trial)
+
+
 def _update_tree(
-    context: RunContext, session: Session, follow: Sink, stop: Stop
+    context: RunContext, session: Session, follow: Sink, stop: Stop, is_trial: bool
 ) -> Iterator[Evidence]:
     """Build on as much of the kept tree as is safe. If that proves wrong, build from nothing."""
     inputs = context.inputs
@@ -100,7 +122,7 @@ def _update_tree(
     context.log.note(f"# {facts.get('distro')} {facts.get('distro_version')}; {facts['cc']}")
     require_claims(context.cell, facts)
 
-    builder = _TreeBuilder(context, session, facts, follow, stop)
+    builder = _TreeBuilder(context, session, facts, follow, stop, is_trial)
     direct_mode = _reusable_direct_mode(record, sources, inputs.keys)
     try:
         yield from builder.build(update, direct_mode, None if update.mode == "fresh" else record)
@@ -139,6 +161,8 @@ class _TreeBuilder:
     facts: Facts
     follow: Sink
     stop: Stop
+    is_trial: bool
+    """Whether the session has no network only so as to find out if the build needs one."""
 
     def build(
         self, update: TreeUpdate, last_direct_mode: DirectMode | None, last: TreeRecord | None
@@ -155,10 +179,18 @@ class _TreeBuilder:
         tree.forget()  # so that a build that is killed leaves no record
         report, output = self._run(request, wrappers, last)
         tree.note_size(report.size)
+        if self.is_trial and report.traffic.was_refused:
+            raise NeedsNetwork
         if direct_mode.may_be_stale(report.tree, passed=report.status == 0):
             raise _MayBeStale
+        is_online = bool(context.spec.network) and not self.is_trial
         finished = FinishedBuild(
-            report=report, token=request.token, facts=self.facts, direct_mode=direct_mode, last=last
+            report=report,
+            token=request.token,
+            facts=self.facts,
+            direct_mode=direct_mode,
+            last=last,
+            on_host_network=is_online and context.engine.lends_host_network,
         )
         record, obstacle = record_build(context, finished)
         tree.write(record)
@@ -166,11 +198,16 @@ class _TreeBuilder:
         yield Evidence(obstacle=obstacle)
         yield from self._take_files_and_findings(report, output, wrappers)
         try:
-            yield from self._require_success(report)
+            require_recognised(context.cell, report.unrecognised or ())
+            yield from require_success(context, failure_in(report), report.instrument_reports)
         except RunFailure:
             yield Evidence(step=report.step)
             raise
-        self._require_claims(report, update.mode)
+        if update.mode == "quick":
+            check_partial_build(context, self.facts, report)
+        else:
+            batches = self.session.batches(self.stop)
+            yield from check_whole_build(context, self.facts, report, batches)
         assert report.install is not None
         report.install.rename(context.files.install)
 
@@ -189,6 +226,8 @@ class _TreeBuilder:
     def _request(self, wrappers: Wrappers, mode: Mode, last: TreeRecord | None) -> BuildRequest:
         context = self.context
         cell = context.cell
+        asks_configure = cell.settings.configure and not cell.make_options
+        wants_records = cell.settings.configure or cell.toolchain.cuda
         return BuildRequest(
             session=self.session.common_request(wrappers, context.spec.job.artifacts),
             roots=cell.source_roots,
@@ -198,13 +237,15 @@ class _TreeBuilder:
             keeps_checkpoint=context.engine.abilities.kept_trees and not context.inputs.quick,
             bootstrap=cell.steps["bootstrap"],
             configure=cell.steps["configure"],
-            unrecognised=cell.system.unrecognised if cell.settings.configure else "",
+            unrecognised=cell.system.unrecognised if asks_configure else "",
             checks_options=cell.checks("options"),
             compile=cell.steps["compile"],
             install=cell.steps["install"],
-            options=cell.settings.configure,
+            options=_options_for_configure(cell),
             make_options=cell.make_options,
             logs=cell.system.logs,
+            option_records=cell.system.option_records if wants_records else (),
+            build_variables=_build_variables(cell),
         )
 
     def _run(
@@ -245,20 +286,22 @@ class _TreeBuilder:
             return "nothing"
         return f"{count(len(names), 'file')}: {comma_separated(sorted(names), 3)}"
 
-    def _require_success(self, report: BuildReport) -> Iterator[Evidence]:
-        cell = self.context.cell
-        if report.unrecognised and cell.checks("options"):
-            options = comma_separated(report.unrecognised)
-            raise false_claim(f"{cell.system.name} did not recognise {options}", "options")
-        yield from require_success(self.context, failure_in(report), report.instrument_reports)
 
-    def _require_claims(self, report: BuildReport, mode: Mode) -> None:
-        """Check from the binaries themselves that the cell is what it claims."""
-        cell = self.context.cell
-        assert report.binaries is not None
-        binaries = parse_binaries(report.binaries, report.calls, cell.folders.root)
-        if mode == "quick":  # it has made only some of them, or none
-            require_honest_objects(cell, self.facts, binaries, only_compiler=False)
-        else:
-            require_honest_build(cell, self.facts, binaries)
-            require_gpu_code(cell, binaries, self.session.batches(self.stop))
+def _options_for_configure(cell: CellSpec) -> tuple[str, ...]:
+    """Add hook.cmake to a cell's options. A command of the user's own might not take it."""
+    options = cell.settings.configure
+    is_our_cmake = cell.system.name == "cmake" and cell.settings.steps.configure is None
+    if is_our_cmake and options and cell.checks("options"):
+        return (f"-DCMAKE_PROJECT_INCLUDE={cell.folders.root}/{HOOKS}/hook.cmake", *options)
+    return options
+
+
+def _build_variables(cell: CellSpec) -> list[str]:
+    """List the variables with which the build system tells what became of the cell's options."""
+    if not (cell.settings.configure and cell.checks("options")):
+        return []
+    root = cell.folders.root
+    variables = {**cell.system.variables, "PIPELINES_MAKE_NOTES": f"{root}/{MAKE_NOTES}"}
+    if cell.system.name == "autotools":
+        variables["CONFIG_SITE"] = f"{root}/{HOOKS}/hook.site"
+    return [f"{name}={value}" for name, value in variables.items()]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipelines.results.storage import encode
-from pipelines.runner.checks.tests.counts import runnable
 from pipelines.runner.context import RunContext
 from pipelines.runner.reuse.direct_mode import DirectModeUse
-from pipelines.runner.reuse.downloads import unpinned_download
-from pipelines.runner.reuse.reads import Reads, scripts_among, sizes_for_build, source_names
+from pipelines.runner.reuse.network import network_obstacle
+from pipelines.runner.reuse.reads import Reads, source_names
 from pipelines.runner.reuse.trees import TreeRecord, digest_of_outputs
 from pipelines.runner.sites.cell.compiles import CompileCommand, compile_commands
 from pipelines.runner.sites.cell.facts import Facts
@@ -17,15 +16,6 @@ from pipelines.support.files import write_whole
 from pipelines.support.text import digest
 
 _LEAST_FREE_BYTES = 16 << 20  # with less, a file may have been cut short in silence
-
-
-@dataclass(frozen=True)
-class _Use:
-    """What some steps of a build used."""
-
-    reads: Reads
-    download: str | None
-    """What they took from the network that no key can vouch for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +28,8 @@ class FinishedBuild:
     direct_mode: DirectModeUse
     last: TreeRecord | None
     """The record of the tree on which it built, unless it began from nothing."""
+    on_host_network: bool
+    """If so, the counters in its report are of the whole machine."""
 
 
 def record_build(context: RunContext, build: FinishedBuild) -> tuple[TreeRecord, str | None]:
@@ -51,13 +43,14 @@ def record_build(context: RunContext, build: FinishedBuild) -> tuple[TreeRecord,
     sources = inputs.keys.sources
     roots = context.cell.source_roots
 
-    configuring = _use(context, report, report.configured, ("bootstrap", "configure"))
-    read_by_configure = last.read_by_configure if last else configuring.reads
-    compiled = [report.compiled] if report.compiled else []
-    compiling = _use(context, report, compiled, ("compile", "install"), read_by_configure.files)
+    read_by_configure = last.read_by_configure if last else _reads_of(context, report.configured)
+    read_by_build = _reads_of(context, [report.compiled] if report.compiled else [])
 
     commands = compile_commands(report.calls)
-    scripts = tuple(runnable(report.compiled.opened)) if report.compiled else ()
+    scripts: tuple[str, ...] = ()
+    if report.compiled:
+        opened = report.compiled.opened
+        scripts = (*opened.programs, *opened.scripts, *opened.libraries)
     if inputs.quick and last:  # each such build does only a part
         commands = _with_earlier_commands(context, commands, last.commands)
         scripts = last.scripts
@@ -75,53 +68,43 @@ def record_build(context: RunContext, build: FinishedBuild) -> tuple[TreeRecord,
         fixed_inputs=inputs.keys.fixed_inputs,
         sources=inputs.history.keep(sources),
         facts=build.facts,
-        obstacle=_why_not_to_build_on(report, configuring, quick=inputs.quick),
+        obstacle=_why_not_to_build_on(context, build),
         read_by_configure=read_by_configure,
-        read_by_build=compiling.reads,
+        read_by_build=read_by_build,
         overwritten=overwritten,
         scripts=scripts,
         direct_mode=build.direct_mode.outcome(report.tree, passed=report.status == 0),
         commands=commands if inputs.quick else [],
     )
-    if configuring.download:
-        return record, f"configure {configuring.download}"
-    if compiling.download:
-        return record, f"the build {compiling.download}"
-    return record, None
+    went_outside = build.on_host_network or report.traffic.went_outside
+    return record, network_obstacle(context.spec, went_outside=went_outside)
 
 
-def _use(
-    context: RunContext,
-    report: BuildReport,
-    phases: Sequence[Phase],
-    steps: Sequence[str],
-    read_earlier: Sequence[str] = (),
-) -> _Use:
-    """Work out what some steps used of the sources, and of the network.
+def _reads_of(context: RunContext, phases: Sequence[Phase]) -> Reads:
+    """Say what some phases of a build may have used of the sources.
 
-    Their rules may come from files that were `read_earlier`, such as CMakeLists.txt.
+    The sizes of C, C++ and CUDA files do not count. If they did, every edit would mean a configure.
     """
-    files = context.sources_among(phase.opened for phase in phases)
-    scripts = [context.cell.steps[name] for name in steps]
-    scripts += scripts_among([*files, *read_earlier], context.inputs.snapshot)
-    reads = Reads(files=files, sizes=sizes_for_build(scripts))
-    if not any(phase.connected for phase in phases):
-        return _Use(reads, None)
-    has_own_network = context.engine.builds_have_own_network
-    return _Use(reads, unpinned_download(report.fetches, scripts, has_own_network=has_own_network))
+    if not phases:
+        return Reads()
+    return Reads(files=context.sources_among(phase.opened for phase in phases), sizes="data")
 
 
-def _why_not_to_build_on(report: BuildReport, configuring: _Use, *, quick: bool) -> str | None:
+def _why_not_to_build_on(context: RunContext, build: FinishedBuild) -> str | None:
     """Say why the next build must start from nothing, whatever has changed by then."""
+    report = build.report
     if report.free_bytes < _LEAST_FREE_BYTES:
         return "the disk was full at the end of the last build"
     if not report.compiled:
         return "the last build did not get past configure"
     if report.written_outside:  # the next build may have another container
         return f"configure writes {report.written_outside[0]}, outside the tree"
-    if configuring.download and not quick:
-        return f"configure {configuring.download}"
-    return None
+    if context.inputs.quick:
+        return None
+    went_outside = any(
+        build.on_host_network or phase.traffic.went_outside for phase in report.configured
+    )
+    return network_obstacle(context.spec, went_outside=went_outside)
 
 
 def _with_earlier_commands(

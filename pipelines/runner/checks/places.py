@@ -74,6 +74,12 @@ class SourceLocator:
         """List the names of the sources that have the same basename as a path."""
         return self._snapshot.listing.by_basename.get(posixpath.basename(path), [])
 
+    def is_in_cell(self, path: str) -> bool:
+        """Say whether a program or a library is one that was built here, by its whole path."""
+        # Nodes have only an install, in a folder of their own.
+        is_under_root = path.startswith(f"{self._root}/") or "/install/" in path
+        return is_under_root and "/.cell/" not in path
+
     def installed(self, name: str) -> str:
         """Return the path in the workspace of an installed file, such as include/foo.h."""
         return f"{self._root}/install/{name}"

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
+from packaging.version import Version
 
 from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.matrix.plan import Run
@@ -15,8 +16,20 @@ from pipelines.project.snapshot import Snapshot
 from pipelines.results.findings import distinct
 from pipelines.results.result import Finding
 from pipelines.runner.building.build import build_tree
+from pipelines.runner.checks.abi.excuses import Excuses
+from pipelines.runner.checks.abi.headers import (
+    QUESTIONS_FILE,
+    HeaderCompiler,
+    Language,
+    macro_questions,
+)
 from pipelines.runner.checks.abi.last_release import find_last_release
-from pipelines.runner.checks.abi.libraries import SUPPRESSIONS, compare_installs
+from pipelines.runner.checks.abi.libraries import (
+    SUPPRESSIONS,
+    compare_installs,
+    list_libraries,
+    read_headers,
+)
 from pipelines.runner.checks.evidence import (
     Attempt,
     Evidence,
@@ -31,6 +44,7 @@ from pipelines.runner.jobs.base import JobType
 from pipelines.runner.repeats.commits import context_for_side_build
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.sites.cell.batch import BatchRunner
+from pipelines.runner.sites.cell.compiles import CompileCommand, read_commands
 from pipelines.runner.sites.cell.protocol import BatchRequest, WatchRequest
 from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolver import Resolver
@@ -64,6 +78,7 @@ class AbiSpec(RunSpec, frozen=True, kw_only=True):
 
     release: str | None
     release_commit: str | None
+    release_version: str | None
     doubt: str = ""
     """Why it cannot be known which release is the last."""
 
@@ -73,7 +88,14 @@ def resolve_abi(run: Run, resolver: Resolver) -> AbiSpec:
     last = find_last_release(resolver.project, resolver.options.releasing)
     repository = resolver.project.repository
     commit = repository.commit(f"refs/tags/{last.tag}") if repository and last.tag else None
-    return AbiSpec(**asdict(spec), release=last.tag, release_commit=commit, doubt=last.doubt)
+    version = str(last.version) if last.version else None
+    return AbiSpec(
+        **asdict(spec),
+        release=last.tag,
+        release_commit=commit,
+        release_version=version,
+        doubt=last.doubt,
+    )
 
 
 def run_abi_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
@@ -83,25 +105,25 @@ def run_abi_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
     if spec.doubt:
         fix = "Run `git fetch --tags`, with --unshallow if need be, and check release.tag."
         raise MachineError(spec.doubt, fix)
-    if not (spec.release and spec.release_commit):
+    if not (spec.release and spec.release_commit and spec.release_version):
         yield note("there is no earlier release, so the ABI was compared with nothing")
         return
     with stop.limited(spec.timeout) as limited:
         new = yield from _install_sources(context, limited)
         with context.sources_at(spec.release_commit) as sources:
             old = yield from _install_release(context, spec.release, sources, limited)
-        yield from _compare(context, spec.release, old, new, limited)
+        yield from _compare(context, spec.release, Version(spec.release_version), old, new, limited)
 
 
-def _install_sources(context: RunContext, stop: Stop) -> Finds[Path]:
-    """Build the sources as they are now, and return the folder of their install."""
+def _install_sources(context: RunContext, stop: Stop) -> Finds[RunContext]:
+    """Build the sources as they are now, and return the context of that build."""
     build = _build_context(context, "new", context.cell, context.inputs.snapshot)
     built = _build(build, "the sources", stop)
     yield from _require_built(built, "the sources")
     assert built.evidence.reads is not None
     suppressions = Reads(files=tuple(_suppression_files(context)))
     yield Evidence(reads=built.evidence.reads | suppressions)
-    return build.files.install
+    return build
 
 
 def _install_release(context: RunContext, tag: str, sources: Snapshot, stop: Stop) -> Finds[Path]:
@@ -140,7 +162,7 @@ def _build_context(context: RunContext, side: str, cell: CellSpec, sources: Snap
     cflags = (*cell.settings.cflags, *_FULL_DEBUG_INFO, *of_compiler)
     cell = replace(cell, settings=replace(cell.settings, cflags=cflags), keeps_symbols=True)
     # Without the release in its key, a new tag leaves the tree of the sources valid.
-    like = replace(context.spec, cell=cell, release=None, release_commit=None)
+    like = replace(context.spec, cell=cell, release=None, release_commit=None, release_version=None)
     return context_for_side_build(context, side, like, sources, context.inputs.image)
 
 
@@ -162,9 +184,33 @@ def _suppression_files(context: RunContext) -> Sequence[str]:
     return [name for name in context.inputs.snapshot.names if name.endswith(".abignore")]
 
 
-def _compare(context: RunContext, tag: str, old: Path, new: Path, stop: Stop) -> Iterator[Evidence]:
-    """Compare two installs in a workspace that has nothing else."""
+def _header_commands(cell: CellSpec, built: Sequence[CompileCommand]) -> dict[Language, list[str]]:
+    """Give each compiler the standard, and the folders of others' headers, that the build used."""
+    commands: dict[Language, list[str]] = {"c": [cell.compiler.cc], "c++": [cell.compiler.cxx]}
+    flags = [word for command in built for word in command.with_whole_paths().arguments]
+    if cell.toolchain.cuda:
+        flags.append(f"-I{cell.toolchain.cuda_home}/include")
+    for flag in dict.fromkeys(flags):
+        if flag.startswith("-std="):
+            commands["c++" if "++" in flag else "c"].append(flag)
+        elif flag.startswith(("-I", "-isystem")) and f"{cell.folders.root}/" not in f"{flag}/":
+            for command in commands.values():
+                command.append(flag)
+    return commands
+
+
+def _compare(
+    context: RunContext, tag: str, version: Version, old: Path, build: RunContext, stop: Stop
+) -> Iterator[Evidence]:
+    """Compare the release's install with that of `build`, in a workspace that has nothing else."""
+    new = build.files.install
     suppressions = b"\n".join(map(context.inputs.snapshot.read, _suppression_files(context)))
+    libraries = [Path(library).name.removeprefix("lib") for library in list_libraries(old)]
+    excuses = Excuses(
+        last_version=version,
+        project_names=[*libraries, *(path.stem for path in (old / "include").glob("*/"))],
+        suppressions=suppressions.decode(errors="replace"),
+    )
     request = BatchRequest(
         watch=WatchRequest(helpers=""),
         watches=False,  # no source is there
@@ -177,11 +223,16 @@ def _compare(context: RunContext, tag: str, old: Path, new: Path, stop: Stop) ->
             files.add_path("old", old)
             files.add_path("new", new)
             files.add_text("suppressions", suppressions)
+            files.add_text(QUESTIONS_FILE, macro_questions(map(read_headers, [old, new])))
             for name, text in SUPPRESSIONS.items():
                 files.add_text(name, text)
             workspace.put(files.finish())
-        batches = BatchRunner(workspace, request, context.log.output, stop)
-        comparisons = list(compare_installs(old, new, batches, context.locator))
+        compiler = HeaderCompiler(
+            commands=_header_commands(context.cell, read_commands(build.files.compile_commands)),
+            environment=context.spec.environment,
+            batches=BatchRunner(workspace, request, context.log.output, stop),
+        )
+        comparisons = compare_installs(old, new, compiler, excuses, context.locator)
     if not comparisons:
         raise RunFailure(f"{tag} installs no shared library to compare", category="test")
 
@@ -191,8 +242,7 @@ def _compare(context: RunContext, tag: str, old: Path, new: Path, stop: Stop) ->
         for name, reason in library.left_out.items():
             yield left_out(reason, [name])
         yield Evidence(breaks_abi=bool(library.findings))
-        has_new_soname = library.new_soname not in ("", library.old_soname)
-        if library.findings and has_new_soname:
+        if library.findings and library.has_new_soname:
             yield note(f"the ABI changed, and {library.old_soname} is now {library.new_soname}")
         else:
             breaks += distinct(library.findings)

@@ -30,8 +30,8 @@ from pipelines.support.stop import Stop
 _CHECKING = r"^Checking (.+) \.\.\.$"
 # An #include, with the name of its file.
 _INCLUDE = re.compile(r'^ *# *include *["<](.+)[">]', re.MULTILINE)
-# The macros that libtool and CMake add when they compile a file again for a shared library.
-_SHARED_LIBRARY_MACRO = re.compile(r"-D(PIC|\w+_EXPORTS)")
+# The flags that libtool and CMake add when they compile a file again for a shared library.
+_FOR_SHARED_LIBRARY = re.compile(r"-D(PIC|\w+_EXPORTS)|-f(PIC|PIE|pic|pie)")
 
 
 def resolve_analysis(run: Run, resolver: Resolver) -> RunSpec:
@@ -206,8 +206,8 @@ def _without_precompiled_header(command: CompileCommand) -> CompileCommand:
 
 def _configuration(command: CompileCommand) -> tuple[str, ...]:
     """Return a key that is equal for commands which give the analyser the same code."""
-    flags = [word for word in command.arguments if word.startswith(("-D", "-U", "-I"))]
-    return command.file, *(flag for flag in flags if not _SHARED_LIBRARY_MACRO.fullmatch(flag))
+    flags = command.without_outputs
+    return command.file, *(flag for flag in flags if not _FOR_SHARED_LIBRARY.fullmatch(flag))
 
 
 JOB = JobType(resolve=resolve_analysis, run=run_analysis_job)

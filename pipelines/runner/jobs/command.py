@@ -15,10 +15,13 @@ from pipelines.runner.building.reports import (
     note_branches,
     require_success,
 )
-from pipelines.runner.checks.claims.binaries import parse_binaries, require_honest_objects
+from pipelines.runner.checks.claims.binaries import parse_binaries
+from pipelines.runner.checks.claims.objects import (
+    objects_of_other_compilers,
+    require_honest_objects,
+)
 from pipelines.runner.checks.evidence import Evidence, left_out
 from pipelines.runner.checks.instruments.base import Trace
-from pipelines.runner.checks.tests.counts import programs_among
 from pipelines.runner.checks.tests.results import read_test_results, require_that_tests_ran
 from pipelines.runner.context import RunContext
 from pipelines.runner.jobs.base import JobType
@@ -32,6 +35,7 @@ from pipelines.runner.spec.layout import BIN
 from pipelines.support.log import Expectations
 from pipelines.support.stop import Stop
 
+# "gcc" or "clang++-18" as a word of its own
 _NAMES_A_COMPILER = re.compile(r"(?<![\w$.{-])(cc|c\+\+|gcc|g\+\+|clang(\+\+)?)(-\d+)?(?![\w.+-])")
 
 
@@ -111,11 +115,11 @@ def _judge(
     yield from require_success(context, outcome.failure, outcome.instrument_reports)
     record = tree_record(context) if site.has_build_tree else None
     if site.has_build_tree:
-        _require_honest_objects(context, site, report)
+        yield from _check_objects(context, site, report)
     require_that_tests_ran(spec, tests, report, record.scripts if record else ())
     outcome.output.read_with(Expectations(spec.job.expect)).require()
 
-    programs = programs_among(report.opened) if report.opened else []
+    programs = report.opened.programs if report.opened else []
     trace = Trace(outcome.instrument_reports, programs, batches if site.has_build_tree else None)
     yield from conclude_instruments(context, site.layout, trace)
     if record and context.cell.settings.coverage:  # its lines are those that the build compiled
@@ -125,14 +129,18 @@ def _judge(
         yield Evidence(coverage=[read_cobertura(path, spec.source_prefix, context.inputs.root)])
 
 
-def _require_honest_objects(context: RunContext, site: ContainerSite, report: JobReport) -> None:
+def _check_objects(
+    context: RunContext, site: ContainerSite, report: JobReport
+) -> Iterator[Evidence]:
     """Hold what tests compile to the cell's claims. The user's own command may choose otherwise."""
-    own_command = context.spec.job.run
-    if own_command and _NAMES_A_COMPILER.search(own_command):
-        return
     cell = context.cell
+    own_command = context.spec.job.run
     binaries = parse_binaries(report.binaries, report.calls, cell.folders.root)
-    require_honest_objects(cell, site.facts, binaries, only_compiler=bool(own_command))
+    if own_command and _NAMES_A_COMPILER.search(own_command):
+        foreign = objects_of_other_compilers(site.facts, binaries)
+        yield left_out("its command names a compiler of its own", map(str, foreign))
+    else:
+        require_honest_objects(cell, site.facts, binaries, only_compiler=bool(own_command))
 
 
 JOB = JobType(run=run_command_job)

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from pipelines.errors import RunFailure
+from pipelines.runner.checks.crashes import find_trouble
 from pipelines.runner.checks.evidence import Evidence, Finds, attempt, left_out
 from pipelines.runner.checks.instruments.base import Trace
 from pipelines.runner.checks.tests.cases import ReadCase
 from pipelines.runner.context import RunContext
 from pipelines.runner.repeats.metrics import MetricsRun
-from pipelines.runner.repeats.stacks import run_with_stacks_of_hang, stacks_of_crash
+from pipelines.runner.repeats.stacks import run_with_stacks_of_hang, stacks_from_repeat
+from pipelines.runner.reuse.network import network_obstacle
 from pipelines.runner.sites.base import Command, Outcome, Site, SiteLayout
 from pipelines.support.stop import Stop
 
@@ -38,15 +40,16 @@ def run_and_judge(
     spec = context.spec
     deadline = time.monotonic() + spec.timeout
     command = make_command(spec.only_tests)
-    outcome = yield from run_with_stacks_of_hang(context, site, command, stop)
-    yield Evidence(step=outcome.step)
+    outcome = yield from _run_watched(context, site, command, stop)
+    obstacle = network_obstacle(spec, went_outside=outcome.went_outside)
+    yield Evidence(step=outcome.step, obstacle=obstacle)
 
     judged = attempt(_within(spec.timeout, judge, outcome, stop))
     yield judged.evidence
-    if isinstance(judged.error, RunFailure):
-        cases = judged.evidence.cases
-        failed_only = make_command(_failed_tests(context, cases) or spec.only_tests)
-        yield from stacks_of_crash(context, site, failed_only, outcome, judged.error, cases, stop)
+    if _may_be_repeated(context, judged.error):
+        trouble = find_trouble(outcome, judged.evidence.findings)
+        failed_only = make_command(_failed_tests(context, judged.evidence.cases) or spec.only_tests)
+        yield from stacks_from_repeat(context, site, failed_only, trouble, stop)
     if judged.error:
         raise judged.error
 
@@ -58,14 +61,29 @@ def run_and_judge(
     return outcome
 
 
+def _run_watched(context: RunContext, site: Site, command: Command, stop: Stop) -> Finds[Outcome]:
+    """Run a command, and once more if it passed and an instrument can then see more of it."""
+    outcome = yield from run_with_stacks_of_hang(context, site, command, stop)
+    instruments = context.instruments.for_second_run(outcome.instrument_reports)
+    # A job with secrets may do what must not be done twice.
+    if outcome.failure or context.inputs.secrets or not instruments:
+        return outcome
+    context.log.note("# again, to watch the programs that load the project's libraries")
+    site.restart(instruments, stop)
+    second = yield from run_with_stacks_of_hang(context, site, command, stop)
+    # A fault of the first run, such as a race, may not show again.
+    faults = context.instruments.findings(outcome.instrument_reports, context.locator, context.log)
+    return outcome if faults else second
+
+
 def conclude_instruments(
     context: RunContext, layout: SiteLayout, trace: Trace
 ) -> Iterator[Evidence]:
     """Ask each instrument about a command that has passed. It fails a run that it did not see."""
     for instrument in context.instruments:
         conclusion = instrument.conclude(layout, trace)
-        if conclusion.left_out:
-            yield left_out(conclusion.left_out.reason, conclusion.left_out.names)
+        for reason, names in conclusion.left_out.items():
+            yield left_out(reason, names)
         if conclusion.lines is None:
             continue
         names = sorted(conclusion.lines.keys() & context.inputs.snapshot.names)
@@ -79,6 +97,13 @@ def _within(seconds: float, judge: Judge, outcome: Outcome, stop: Stop) -> Itera
     """Judge with a time limit, since checks run programs too."""
     with stop.limited(seconds) as limited:
         yield from judge(outcome, limited)
+
+
+def _may_be_repeated(context: RunContext, error: Exception | None) -> bool:
+    """Say whether a repeat under gdb could show more about an error."""
+    if not isinstance(error, RunFailure) or context.spec.is_emulated:
+        return False
+    return error.category not in ("timeout", "oom")
 
 
 def _failed_tests(context: RunContext, cases: Sequence[ReadCase]) -> tuple[str, ...]:

@@ -4,31 +4,23 @@ The run that is judged is never touched, and gdb is never in its image.
 """
 
 import dataclasses
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 
 from pipelines.config.model import Settings, Variant
-from pipelines.errors import PipelinesError, RunFailure
+from pipelines.errors import PipelinesError
+from pipelines.runner.checks.crashes import Trouble
 from pipelines.runner.checks.evidence import Evidence, Finds, note
 from pipelines.runner.checks.instruments import InstrumentSet
 from pipelines.runner.checks.instruments.preloading import Preloaded, Supervisor
 from pipelines.runner.checks.stacks import has_processes, read_stacks
-from pipelines.runner.checks.tests.cases import ReadCase
 from pipelines.runner.context import RunContext
 from pipelines.runner.sites.base import Command, Outcome, RunScript, Site, SiteLayout
 from pipelines.runner.sites.cell.delivery import inline
 from pipelines.runner.sites.cell.protocol import StacksRequest
-from pipelines.support.stop import Stop, TimedOut
+from pipelines.support.stop import Stop
 from pipelines.support.threads import in_background, side_by_side
 
-_CRASH = re.compile(
-    r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|\bAborted\b"
-    r"|breakpoint trap|Bad system call|core dumped|Subprocess aborted|\*\*\*Exception"
-    r"|SIG(SEGV|BUS|ILL|FPE|ABRT|TRAP|SYS)|(with|on|by) signal(?! 15| 9)|stack-overflow|SEGV on"
-    r"|(exit status|Error|exit code):? 13[2-69]\b"
-)
-_TEST_TIMEOUT = re.compile(r"(?:\*\*\*Timeout| TIMEOUT) +(\d+)\.\d+ ?s")  # CTest's and Meson's
 _SECONDS_FOR_GDB = 600
 _SECONDS_BETWEEN_LOOKS = 0.3
 _AT_ONCE = 0
@@ -76,18 +68,16 @@ def run_with_stacks_of_hang(
     return outcome
 
 
-def stacks_of_crash(
-    context: RunContext,
-    site: Site,
-    command: Command,
-    outcome: Outcome,
-    failure: RunFailure,
-    cases: Sequence[ReadCase],
-    stop: Stop,
+def stacks_from_repeat(
+    context: RunContext, site: Site, command: Command, trouble: Trouble, stop: Stop
 ) -> Iterator[Evidence]:
     """If a program crashed or a test hung, run `command` under gdb. Only the stacks are kept."""
-    patience = _patience_for_repeat(context, outcome, failure, cases)
-    if patience is None:
+    # The patience is for how many seconds a program of the repeat may run.
+    if trouble.has_crashed:
+        patience = int(context.spec.timeout)
+    elif trouble.shortest_timeout is not None:
+        patience = max(1, trouble.shortest_timeout // 2)  # before the harness ends it
+    else:
         return
     if context.inputs.secrets:  # it may do what must not be done twice
         yield note("a job with secrets is not repeated, so the crash has no stack")
@@ -105,21 +95,6 @@ def stacks_of_crash(
         yield _no_stack(error.cause)
     else:
         yield _read_stacks(context, site, printed)
-
-
-def _patience_for_repeat(
-    context: RunContext, outcome: Outcome, failure: RunFailure, cases: Sequence[ReadCase]
-) -> int | None:
-    """Say for how many seconds a program of the repeat may run, or None if none is called for."""
-    if isinstance(failure, TimedOut) or failure.category == "oom" or context.spec.is_emulated:
-        return None
-    outputs = [case.output for case in cases]
-    outputs += [text.decode(errors="replace") for text in outcome.instrument_reports.values()]
-    said = "\n".join([outcome.output.tail(4 << 20), failure.cause, *outputs])
-    if _CRASH.search(said):
-        return int(context.spec.timeout)
-    limits = [int(seconds) for seconds in _TEST_TIMEOUT.findall(said)]
-    return max(1, min(limits) // 2) if limits else None
 
 
 def _watch_repeat(site: Site, command: Command, patience: int, stop: Stop) -> str:

@@ -63,7 +63,7 @@ class Caches:
 
     def find(self, spec: RunSpec, keys: RunKeys) -> CacheEntry | None:
         """Find an earlier pass that can stand for this run."""
-        if self._options.force or self._must_build(spec) or self._why_never_cached(spec):
+        if self._why_not_looked_up(spec):
             return None
         entry = self._results.find(keys)
         if entry and self._lacks_wanted_branches(entry):
@@ -80,13 +80,9 @@ class Caches:
 
     def why_not_cached(self, spec: RunSpec, keys: RunKeys) -> str:
         """Say why a run must be done, after `find` or `restore` has given nothing."""
-        never = self._why_never_cached(spec)
-        if never:
-            return never
-        if self._options.force:
-            return "--force trusts no cache"
-        if self._must_build(spec):
-            return "its build tree is wanted"
+        why = self._why_not_looked_up(spec)
+        if why:
+            return why
         entry = self._results.find(keys)
         if not entry:
             return self.history.why_not_cached(spec.id, keys)
@@ -166,9 +162,19 @@ class Caches:
         with ignoring(PipelinesError, doing="evicting build trees"):
             evict_trees(self._engine.records, most, self._engine.remove_tree)
 
-    def _must_build(self, spec: RunSpec) -> bool:
-        """Say whether the command needs this run's tree, and not just its result."""
-        return self._options.reruns or spec.id in self._options.handed_over
+    def _why_not_looked_up(self, spec: RunSpec) -> str | None:
+        """Say why this command takes no earlier pass of a run, whatever the cache holds."""
+        options = self._options
+        never = self._why_never_cached(spec)
+        if never:
+            return never
+        if options.force:
+            return "--force trusts no cache"
+        if options.reruns or spec.id in options.handed_over:
+            return "its build tree is wanted"
+        if options.is_scheduled and spec.id != spec.build:
+            return "a scheduled run repeats every job, since the date is in no key"
+        return None
 
     def _lacks_wanted_branches(self, entry: CacheEntry) -> bool:
         return entry.lacks_branches and self._options.scans_branches

@@ -14,6 +14,7 @@ from typing import Self
 
 import msgspec
 
+from pipelines.runner.reuse.reads import is_code
 from pipelines.runner.sites.cell.protocol import TreeChanges, TreeEntry
 
 # Objects, libraries and the notes of build tools: net.o, libnet.la, libnet.so.1, .deps/net.Plo
@@ -36,6 +37,7 @@ class DirectMode(msgspec.Struct, frozen=True):
         build/config.h                  made by bootstrap or configure
         build/version.h (built)         made while compiling or installing
         build/include -> ../src         a link, which may also be "(built)"
+        build/b.h (twin of build/a.h)   which gcc may skip, so that ccache never checks it
         src/old.h (removed)
     """
 
@@ -93,12 +95,17 @@ def _includable_names(tree: TreeChanges) -> frozenset[str]:
     """Describe the changes that an #include could notice, in the forms of `DirectMode.names`."""
     built = set(tree.built)
     names = set()
-    for path, entry in tree.made.items():
+    first_with_content: dict[str, str] = {}
+    for path, entry in sorted(tree.made.items()):
         if not _may_be_header(path, entry):
             continue
         name = path
         if stat.S_ISLNK(entry.mode):
             name += f" -> {entry.content}"
+        elif is_code(path) and not path.startswith("install/"):
+            first = first_with_content.setdefault(entry.content, path)
+            if first != path:
+                names.add(f"{path} (twin of {first})")
         if path in built:
             name += " (built)"
         names.add(name)

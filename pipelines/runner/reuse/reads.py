@@ -2,47 +2,28 @@
 
 The name, type, mode and link target of every source always count. So does a file's text, unless
 the kernel has proven that nobody opened the file. The kernel cannot see who asks for a file's size,
-so sizes count too.
+so sizes count too, but for the files that the project's own path filters leave out.
 """
 
 import functools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 
 from pipelines.matrix.paths import PathFilter
-from pipelines.project.listing import LINK, REPOSITORY, Listing, outline, size_in
-from pipelines.project.snapshot import Snapshot
+from pipelines.project.listing import REPOSITORY, Listing, outline, size_in
 from pipelines.support.text import digest, encodable
 
 Sizes = Literal["none", "data", "all"]
 
 _FEWEST_TO_MOST_SIZES = ("none", "data", "all")
 
-# README.txt, docs/usage.md
-_DOCUMENTATION = re.compile(r"(^|/)README[^/]*$|\.(md|rst)$")
 # src/net.c, include/net.hpp
 _CODE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|C|cu|cppm|h|hh|hpp|hxx|cuh)$")
-# "# a comment", or m4's "dnl a comment"
-_COMMENT_LINE = re.compile(r"(?m)^\s*(#|dnl\b).*")
-_ASKS_FOR_SIZES = re.compile(
-    r"\bstat\s+[-$\"']"  # stat -c %s table.bin
-    r"|\bdu\s+\S"  # du table.bin
-    r"|\bls\s+-\w*[ls]"  # ls -l
-    r"|\s-size\s"  # find . -size +1k
-    r"|\bSIZE\s"  # CMake's file(SIZE table.bin bytes)
-    r"|\.size\("  # Meson's fs.size('table.bin')
-    r"|getsize|st_size"  # Python's os.path.getsize(name)
-    r"|\bstat\s.*\s-(c|-format|-printf)"  # stat table.bin --format=%s
-    r"|-printf\s.*%s"  # find . -printf %s
-    r"|\bperl\b.*\s-s\b"  # perl -e 'print -s "table.bin"'
-    r"|\bstatSync\b"  # Node's fs.statSync(name)
-)
-_LONGEST_SCRIPT = 1 << 20
 
 
 class Reads(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,16 +64,6 @@ def source_names(paths: Iterable[str], roots: Sequence[str], sources: Listing) -
     return tuple(sorted(names))
 
 
-def scripts_among(names: Iterable[str], snapshot: Snapshot) -> Iterator[str]:
-    """Yield the text of each named source that may tell a build what to do, without comments."""
-    for name in names:
-        # A link has no size. A name that is no source, such as REPOSITORY, is passed over as one.
-        size = size_in(snapshot.listing.states.get(name, LINK))
-        if size and int(size) <= _LONGEST_SCRIPT and not is_code(name):
-            text = snapshot.read(name).decode(errors="replace")
-            yield _COMMENT_LINE.sub("", text)
-
-
 def without_code(reads: Reads) -> Reads:
     """Keep only the opened files that are not C, C++ or CUDA. No sizes count in the result."""
     return Reads(files=tuple(name for name in reads.files if not is_code(name)))
@@ -101,16 +72,6 @@ def without_code(reads: Reads) -> Reads:
 def is_code(name: str) -> bool:
     """Say whether a file is a source or a header of C, C++ or CUDA."""
     return bool(_CODE.search(name))
-
-
-def sizes_for_build(scripts: Iterable[str]) -> Sizes:
-    """Say whose sizes count for a build that runs these scripts.
-
-    The answer is never "all", as nearly every edit would then mean a new configure.
-    """
-    if any(_ASKS_FOR_SIZES.search(script) for script in scripts):
-        return "data"
-    return "none"
 
 
 @dataclass(frozen=True)
@@ -162,7 +123,7 @@ class ReuseRule:
 
     def _size_counts(self, name: str, sizes: Sizes) -> bool:
         """Say whether a change in a source's size alone prevents reuse."""
-        if sizes == "none" or _DOCUMENTATION.search(name):
+        if sizes == "none":
             return False
         if sizes == "data" and is_code(name):
             return False

@@ -49,6 +49,10 @@ class Outcome:
     failure: RunFailure | None
     """Why it did not succeed: its exit status, its time limit, or a lack of memory."""
     output: CommandOutput
+    statuses: Sequence[int] = ()
+    """The exit status of the command, or of each rank that ended."""
+    went_outside: bool = False
+    """Whether it reached anything outside the run's own containers. Container nodes cannot."""
     step: str | None = None
     """The last step that began, such as "job" or "launch"."""
     instrument_reports: Mapping[str, bytes] = field(default_factory=dict)
@@ -160,4 +164,9 @@ class SiteSetup:
     @property
     def workspace(self) -> WorkspaceSpec:
         """The request for an empty workspace that has the run's image and resources."""
-        return WorkspaceSpec(tree=self.tree, image=self.image, resources=self.spec.resources)
+        return WorkspaceSpec(
+            tree=self.tree,
+            image=self.image,
+            resources=self.spec.resources,
+            network="usual" if self.spec.network else "none",
+        )

@@ -65,6 +65,8 @@ class ContainerSite:
             reads_tree=start.has_build_tree and not self._works_in_place,
             installs_packages=installs_packages,
         )
+        if setup.spec.job.network == "pinned":  # only a job that says it fetches needs a way out
+            self._wanted = replace(self._wanted, network="outside")
         self._open(setup, stop)
         self.facts = self.session.gather_facts(stop) if facts is None else facts
 
@@ -129,6 +131,8 @@ class ContainerSite:
         return Outcome(
             failure=failure_in(report),
             output=output,
+            statuses=[report.status],
+            went_outside=report.traffic.went_outside,
             step=report.step,
             instrument_reports=report.instrument_reports,
             report=report,

@@ -90,6 +90,7 @@ class DependencyBuild:
             "compile_command": system.compile,
             "install_command": system.install,
             "configure_options": options,
+            "variables": [f"{name}={value}" for name, value in system.variables.items()],
             "make_options": options if system.name == "make" else (),
         }
         return assignments(inputs) + read_script(__file__, _BUILD_SCRIPT)

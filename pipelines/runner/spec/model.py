@@ -103,6 +103,8 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
     image: Stage | None
     timeout: float
     resources: Resources
+    network: bool | str
+    """False for none, "pinned" if the user vouches for all that it fetches, and else True."""
     user: str | None
     secrets: tuple[str, ...]
     """The names of the secrets that the run is given."""

@@ -118,6 +118,7 @@ def resolve(run: Run, cell: CellSpec | None, image: Stage | None, facts: Project
             shm_size=common.shm_size,
             capabilities=tuple(sorted(set(common.capabilities))),
         ),
+        network=True if common.network is None else common.network,
         user=common.user,
         secrets=tuple(name for name in secrets if name in facts.available_secrets),
         build=run.build.id if run.build else None,

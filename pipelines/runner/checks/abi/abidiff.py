@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from pipelines.results.result import Finding
-from pipelines.runner.checks.abi.constants import SENTINEL
 from pipelines.runner.checks.abi.exports import is_installed
 from pipelines.runner.checks.places import SourceLocator
 
@@ -71,10 +70,12 @@ def findings(
     places: SourceLocator,
     inline_copies: Collection[str],
     headers: Collection[str],
+    excused: Collection[str],
 ) -> list[Finding]:
     """Return the findings of a report in which abidiff saw a change.
 
-    `inline_copies` are the symbols that may be removed, and `headers` the installed headers.
+    `inline_copies` are the symbols that may be removed, `headers` the files of the public types,
+    and `excused` the enumerators that may change.
     """
     file_name = library.rpartition("/")[2]
     reachable_part, *rest = _UNREACHABLE_HEADING.split(report, maxsplit=1)
@@ -99,7 +100,7 @@ def findings(
         path, _ = entry.place()
         if is_installed(path, headers):
             own_types.append(entry)
-    found += _unreachable_type_findings(own_types, places)
+    found += _unreachable_type_findings(own_types, places, excused)
     return found
 
 
@@ -108,7 +109,7 @@ def _entries(report: str) -> list[_AbidiffEntry]:
 
 
 def _unreachable_type_findings(
-    entries: Sequence[_AbidiffEntry], places: SourceLocator
+    entries: Sequence[_AbidiffEntry], places: SourceLocator, excused: Collection[str]
 ) -> Iterator[Finding]:
     """Judge the types that no function names, such as flags that are passed as an int."""
     # abidiff knows an enum with no name by its members, so a change to one looks like the
@@ -120,24 +121,24 @@ def _unreachable_type_findings(
 
     for entry in entries:
         if entry.kind == _CHANGED:
-            if not entry.text.startswith("'typedef") and not _is_extended_enum(entry):
+            if not entry.text.startswith("'typedef") and not _is_extended_enum(entry, excused):
                 yield _change_finding(entry, places)
         elif entry.kind == _DELETED:
             for name, old_value in _ENUMERATOR.findall(entry.name):
                 new_value = new_values.get(name, old_value)
-                if new_value != old_value and not SENTINEL.search(name):
+                if new_value != old_value and name not in excused:
                     path, line = entry.place()
                     message = f"{name} went from {old_value} to {new_value}"
                     yield places.finding("abi", "changed", path, line, message)
 
 
-def _is_extended_enum(entry: _AbidiffEntry) -> bool:
-    """Say whether an enum has only gained members, which may renumber one such as COLOR_COUNT."""
+def _is_extended_enum(entry: _AbidiffEntry, excused: Collection[str]) -> bool:
+    """Say whether an enum has only gained members, which may renumber those that are excused."""
     text = entry.text
     if not text.startswith("'enum") or "size hasn't" not in text or "deletion" in text:
         return False
     renumbered = re.findall(_RENUMBERED_ENUMERATOR, text)
-    return all(SENTINEL.search(name) for name, _, _ in renumbered)
+    return all(name.rpartition("::")[2] in excused for name, _, _ in renumbered)
 
 
 def _change_finding(entry: _AbidiffEntry, places: SourceLocator) -> Finding:

@@ -1,7 +1,7 @@
 """What libabigail's abidw says of a library, and the changes to its classes that abidiff misses."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,12 @@ from pipelines.runner.sites.cell.protocol import BatchResult
 
 # "@@FOO_1.0" in "foo_open@@FOO_1.0,foo_open64@@FOO_1.0"
 _SYMBOL_VERSION = re.compile(r"@[^,]*")
+_TYPE_TAGS = ("class-decl", "union-decl", "enum-decl")
+# "struct point {", "class EXPORT Socket : public File {", or the end of "typedef struct {…} point;"
+_TYPE_DEFINITION = re.compile(
+    r"\b(?:struct|class|union|enum)\s+(?:\w+\s+)*?(\w+)(?:\s+final)?\s*(?::[^;{}()]*)?\{"
+    r"|\}\s*(\w+)\s*;"
+)
 
 Declaration = dict[str, str]
 """The XML attributes that abidw gives a function, variable or class: name, filepath, line…"""
@@ -38,6 +44,8 @@ class Exports:
     virtual_functions: dict[str, VirtualFunction] = field(default_factory=dict)
     """By mangled name. Destructors are left out."""
     classes_passed_by_value: list[Declaration] = field(default_factory=list)
+    files_of_types: dict[str, set[str]] = field(default_factory=dict)
+    """The files that define a struct, a class, a union or an enum, by the type's name."""
 
 
 def read_exports(abidw: BatchResult, library: str) -> Exports:
@@ -77,6 +85,9 @@ def _parse_abidw_xml(path: Path) -> Exports:
             exports.virtual_functions[declaration.get("mangled-name", "")] = function
         elif element.tag == "class-decl":
             class_by_id[attributes.get("id")] = attributes
+        if element.tag in _TYPE_TAGS and attributes.get("filepath"):
+            files = exports.files_of_types.setdefault(attributes.get("name", ""), set())
+            files.add(attributes["filepath"])
         exports.soname = attributes.get("soname", exports.soname)
         if element.tag == "abi-instr":  # a translation unit has ended, so free its memory
             element.clear()
@@ -139,3 +150,20 @@ def is_installed(path: str, headers: Collection[str]) -> bool:
         return False
     basename = path.rpartition("/")[2]
     return any(header.endswith(f"/{basename}") for header in headers)
+
+
+def public_files(libraries: Iterable[Exports], headers: Mapping[str, str]) -> set[str]:
+    """List the installed headers, and the sources' files from which those were put together.
+
+    A library is compiled with the latter, so its debug information knows a type by such a file.
+    """
+    defined: set[str] = set()
+    for text in headers.values():
+        defined.update(tag or typedef for tag, typedef in _TYPE_DEFINITION.findall(text))
+    files = set(headers)
+    for library in libraries:
+        for name in defined.intersection(library.files_of_types):
+            paths = library.files_of_types[name]
+            if not any(is_installed(path, headers) for path in paths):
+                files.update(f"/{path}" for path in paths if not path.startswith("/usr/"))
+    return files

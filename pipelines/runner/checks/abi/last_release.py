@@ -1,7 +1,6 @@
 """Finds the release with which the sources' ABI is compared."""
 
 import os
-import re
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -12,15 +11,13 @@ from pipelines.project.project import Project
 from pipelines.project.tags import Tags, series_of
 from pipelines.support.actions import is_on_github
 
-# Two numbers with a dot between them, as in "libfoo-1.2".
-_LOOKS_LIKE_VERSION = re.compile(r"\d\.\d")
-
 
 @dataclass(frozen=True)
 class LastRelease:
     """The tag of the last release, which is None if there has been none."""
 
     tag: str | None = None
+    version: Version | None = None
     doubt: str = ""
     """Why this cannot be trusted, if it cannot."""
 
@@ -33,17 +30,14 @@ def find_last_release(project: Project, releasing: Version | None) -> LastReleas
     if repository.is_shallow():
         return LastRelease(doubt="the clone is shallow, so its last release is not known")
     tags = Tags(repository, (project.config.release or ReleaseConfig()).tag, project.commit)
-    if not (tags.everywhere or project.config.release):
-        unread = [tag for tag in repository.tags() if _LOOKS_LIKE_VERSION.search(tag)]
-        if unread:
-            doubt = f"release.tag is not set, and its usual form does not read {unread[-1]}"
-            return LastRelease(doubt=doubt)
+    unread = [] if tags.everywhere else repository.tags()
+    if unread:
+        return LastRelease(doubt=f"no tag is a release: release.tag does not read {max(unread)}")
     series = _series_of_branch(repository)
     tag = tags.last_release(series, below=releasing)
     # A release has asked the remote itself, and a workflow has fetched every tag.
-    if releasing or is_on_github():
-        return LastRelease(tag)
-    return LastRelease(tag, _doubt_from_origin(tags, tag, series))
+    doubt = "" if releasing or is_on_github() else _doubt_from_origin(tags, tag, series)
+    return LastRelease(tag, tags.everywhere[tag] if tag else None, doubt)
 
 
 def _series_of_branch(repository: Repository) -> tuple[int, int] | None:

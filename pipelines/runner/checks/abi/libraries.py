@@ -5,7 +5,7 @@ Each exported symbol is judged, or left out with a reason.
 
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +13,17 @@ from typing import NamedTuple
 from pipelines.errors import MachineError
 from pipelines.results.result import Finding
 from pipelines.runner.checks.abi import abidiff
-from pipelines.runner.checks.abi.constants import changed_constants
+from pipelines.runner.checks.abi.constants import ChangedConstant, compare_constants
+from pipelines.runner.checks.abi.excuses import Excuses
 from pipelines.runner.checks.abi.exports import (
     Declaration,
     Exports,
     changed_classes,
     is_installed,
+    public_files,
     read_exports,
 )
+from pipelines.runner.checks.abi.headers import HeaderCompiler, Headers
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.support.files import walk
@@ -59,7 +62,11 @@ class LibraryComparison:
     """What abidiff printed."""
     findings: list[Finding] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
-    """The reason for each symbol or macro that was not judged."""
+    """The reason for each symbol or constant that was not judged."""
+
+    @property
+    def has_new_soname(self) -> bool:
+        return self.new_soname not in ("", self.old_soname)
 
 
 class _AbiToolResults(NamedTuple):
@@ -69,6 +76,8 @@ class _AbiToolResults(NamedTuple):
     new: Exports
     changed_destructors: set[str]
     """The destructors that only one of the two has."""
+    public_files: Collection[str]
+    """The files whose types are the library's interface."""
     reports: list[str]
     """The output of each call of abidiff that saw a change."""
 
@@ -85,27 +94,53 @@ def is_elf(path: Path) -> bool:
 
 
 def compare_installs(
-    old: Path, new: Path, batches: BatchRunner, places: SourceLocator
-) -> Iterator[LibraryComparison]:
+    old: Path, new: Path, compiler: HeaderCompiler, excuses: Excuses, places: SourceLocator
+) -> list[LibraryComparison]:
     """Compare two installs, of which the workspace has copies under old/ and new/."""
-    new_libraries = _libraries(new)
-    old_headers = _headers(old)
-    new_headers = _headers(new)
+    old_headers = read_headers(old)
+    new_headers = read_headers(new)
     headers = {**new_headers, **old_headers}
-    for number, library in enumerate(_libraries(old)):
+    constants = compare_constants(old_headers, new_headers, compiler)
+    excuse_of = excuses.of(constants.changed)
+    excused = [constant for constant in constants.changed if constant.name in excuse_of]
+
+    comparisons = []
+    new_libraries = list_libraries(new)
+    for library in list_libraries(old):
         successor = _successor(library, new_libraries)
         if successor:
-            results = _run_tools(library, successor, headers, batches)
-            comparison = _judge_library(library, results, headers, places)
+            results = _run_tools(library, successor, headers, excused, compiler.batches)
+            comparisons.append(_judge_library(library, results, headers, excused, places))
         else:
             message = f"{library.rpartition('/')[2]} is no longer installed"
             finding = places.finding("abi", "removed", "", 0, message)
-            comparison = LibraryComparison(library, findings=[finding])
-        if number == 0:  # the headers belong to all the libraries, so judge them only once
-            findings, left_out = changed_constants(old_headers, new_headers, places)
-            comparison.findings += findings
-            comparison.left_out |= left_out
-        yield comparison
+            comparisons.append(LibraryComparison(library, findings=[finding]))
+    if not comparisons:
+        return []
+
+    # The headers belong to all the libraries, so one that keeps its soname answers for them.
+    answerable = min(comparisons, key=lambda comparison: comparison.has_new_soname)
+    reported = "\n".join(finding.message for each in comparisons for finding in each.findings)
+    for constant in constants.changed:
+        change = f"went from {constant.old} to {constant.new}"
+        is_reported = re.search(rf"\b{constant.bare_name} {re.escape(change)}(?!\d)", reported)
+        if not (constant.name in excuse_of or is_reported):
+            header, line = _definition_of(constant.bare_name, new_headers)
+            message = f"{constant.name} {change}"
+            path = header and places.installed(header)
+            answerable.findings.append(places.finding("abi", "changed", path, line, message))
+    answerable.left_out |= constants.left_out | excuse_of
+    return comparisons
+
+
+def _definition_of(name: str, headers: Headers) -> tuple[str, int]:
+    """Find the header and the line at which a constant seems to be defined, to point at it."""
+    for pattern in (rf"#\s*define\s+{name}\b", rf"\b{name}\s*[={{]", rf"\b{name}\b"):
+        for header, text in headers.items():
+            found = re.search(pattern, text)
+            if found:
+                return header, text.count("\n", 0, found.start()) + 1
+    return "", 0
 
 
 def _successor(library: str, new_libraries: Collection[str]) -> str | None:
@@ -122,9 +157,13 @@ def _without_version(library: str) -> str:
 
 
 def _run_tools(
-    library: str, successor: str, headers: Collection[str], batches: BatchRunner
+    library: str,
+    successor: str,
+    headers: Headers,
+    excused: Sequence[ChangedConstant],
+    batches: BatchRunner,
 ) -> _AbiToolResults:
-    """Run abidw, readelf and abidiff on an old library and its successor, in one batch."""
+    """Run abidw, readelf and abidiff on an old library and its successor."""
     old_path = f"old/{library}"
     new_path = f"new/{successor}"
     list_destructors = read_script(__file__, "destructors.sh")
@@ -133,21 +172,42 @@ def _run_tools(
         f"abidw --no-corpus-path {shlex.quote(new_path)}",
         assignments({"library": old_path}) + list_destructors,
         assignments({"library": new_path}) + list_destructors,
-        *_abidiff_commands(old_path, new_path, headers),
     ]
-    with batches.run(commands) as outcomes:
-        old_abidw, new_abidw, old_destructors, new_destructors, *diffs = outcomes
+    with batches.run(commands) as (old_abidw, new_abidw, old_destructors, new_destructors):
         old = read_exports(old_abidw, library)
         new = read_exports(new_abidw, library)
         changed_destructors = set(old_destructors.text.split()) ^ set(new_destructors.text.split())
-        for diff in diffs:
-            if diff.status & _ABIDIFF_ERROR_BITS:
-                raise MachineError(f"abidiff failed on {library}", diff.text[-500:])
-        reports = [diff.text for diff in diffs if diff.status]
-    return _AbiToolResults(old, new, changed_destructors, reports)
+
+    public = public_files([old, new], headers)
+    reports = []
+    for status, report in batches.texts(_abidiff_commands(old_path, new_path, public, excused)):
+        if status & _ABIDIFF_ERROR_BITS:
+            raise MachineError(f"abidiff failed on {library}", report[-500:])
+        if status:
+            reports.append(report)
+    return _AbiToolResults(old, new, changed_destructors, public, reports)
 
 
-def _abidiff_commands(old_path: str, new_path: str, headers: Collection[str]) -> list[str]:
+def _enum_suppressions(excused: Iterable[ChangedConstant]) -> str:
+    """Write the suppressions that let abidiff pass enums in which only these constants changed."""
+    enumerators_of: dict[str, list[str]] = {}
+    for constant in excused:
+        if not constant.enums:
+            continue
+        old, new = constant.enums
+        # With a suppression for an enum, abidiff would also pass the loss of a member.
+        if old.names and old.values.keys() <= new.values.keys():
+            enumerators_of.setdefault("|".join(old.names), []).append(constant.bare_name)
+    return "".join(
+        f"[suppress_type]\ntype_kind = enum\nname_regexp = (^|::)({names})$\n"
+        f"changed_enumerators = {', '.join(enumerators)}\n"
+        for names, enumerators in enumerators_of.items()
+    )
+
+
+def _abidiff_commands(
+    old_path: str, new_path: str, headers: Collection[str], excused: Sequence[ChangedConstant]
+) -> list[str]:
     """Write the calls of abidiff for two libraries.
 
     Types that no installed header has are private, unless an exported variable has them: a
@@ -155,8 +215,9 @@ def _abidiff_commands(old_path: str, new_path: str, headers: Collection[str]) ->
     types of the headers, and a second at all the types of variables.
     """
     paths = shlex.join([old_path, new_path])
-    start = "abidiff --no-added-syms --no-default-suppression --redundant"
-    start += " --suppressions suppressions --suppressions standard"
+    start = f"enums=$(mktemp); printf %s {shlex.quote(_enum_suppressions(excused))} >$enums\n"
+    start += "abidiff --no-added-syms --no-default-suppression --redundant"
+    start += " --suppressions suppressions --suppressions standard --suppressions $enums"
     if not headers:
         return [f"{start} {paths}"]
     # A header goes by its basename: a path would match nothing, and so hide every type.
@@ -169,7 +230,11 @@ def _abidiff_commands(old_path: str, new_path: str, headers: Collection[str]) ->
 
 
 def _judge_library(
-    library: str, results: _AbiToolResults, headers: Mapping[str, str], places: SourceLocator
+    library: str,
+    results: _AbiToolResults,
+    headers: Headers,
+    excused: Sequence[ChangedConstant],
+    places: SourceLocator,
 ) -> LibraryComparison:
     """Turn what the tools said of a library into findings, and symbols that are left out."""
     old = results.old
@@ -181,9 +246,11 @@ def _judge_library(
             inline_copies.add(symbol)
 
     findings = []
+    public = results.public_files
+    excused_names = {constant.bare_name for constant in excused}
     for report in results.reports:
-        findings += abidiff.findings(report, library, places, inline_copies, headers)
-    findings += changed_classes(old, new, results.changed_destructors, headers, places)
+        findings += abidiff.findings(report, library, places, inline_copies, public, excused_names)
+    findings += changed_classes(old, new, results.changed_destructors, public, places)
     # SUPPRESSIONS hides all of std from abidiff, but users have no copy of a strong symbol.
     for symbol in sorted(removed - old.weak_symbols):
         if _STANDARD_SYMBOL.match(symbol):
@@ -233,7 +300,7 @@ def _is_inline_copy(declaration: Declaration | None, headers: Mapping[str, str])
     return is_installed(path_of_body, headers) and "extern template" not in header_text
 
 
-def _libraries(install: Path) -> list[str]:
+def list_libraries(install: Path) -> list[str]:
     """List the paths of an install's shared libraries, without the links to them."""
     libraries = []
     for path in walk(install):
@@ -243,7 +310,7 @@ def _libraries(install: Path) -> list[str]:
     return libraries
 
 
-def _headers(install: Path) -> dict[str, str]:
+def read_headers(install: Path) -> dict[str, str]:
     """Read the text of each file under include/, by its path in the install."""
     files = [path for path in walk(install / "include") if path.is_file()]
     return {path.relative_to(install).as_posix(): path.read_text("latin-1") for path in files}

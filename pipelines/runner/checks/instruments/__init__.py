@@ -68,10 +68,10 @@ class InstrumentSet:
         values = dict(own)
         for instrument in self:
             values |= instrument.variables(layout, values)
-        slowdowns = [instrument.slowdown for instrument in self if instrument.slowdown]
+        slowdowns = [instrument.slowdown_in(layout.cell.settings) for instrument in self]
         if layout.spec.is_emulated:
             slowdowns.append(_SLOWDOWN_OF_QEMU)
-        if slowdowns:
+        if any(slowdowns):
             values["PIPELINES_SLOWDOWN"] = str(max(slowdowns))
         return values
 
@@ -85,6 +85,11 @@ class InstrumentSet:
             script += instrument.preparation(layout)
         return script
 
+    def for_second_run(self, reports: Mapping[str, bytes]) -> "InstrumentSet | None":
+        """Return the instruments with which a command must run again, if one has missed a part."""
+        members = [instrument.for_second_run(reports) or instrument for instrument in self]
+        return InstrumentSet(members) if members != list(self) else None
+
     def findings(
         self, reports: Mapping[str, bytes], locator: SourceLocator, log: RunLog
     ) -> list[Finding]:
@@ -96,5 +101,5 @@ class InstrumentSet:
                 for finding in instrument.read(report, locator):
                     distinct.setdefault(finding.identity, finding)
                 if len(distinct) > known_before and known_before < _MOST_REPORTS_LOGGED:
-                    log.note(report.rstrip())
+                    log.note(instrument.readable(report).rstrip())
         return list(distinct.values())

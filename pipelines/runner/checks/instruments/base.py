@@ -9,7 +9,7 @@ import msgspec
 from pipelines.config.model import Settings, Variant
 from pipelines.matrix.cells import Toolchain
 from pipelines.results.coverage import LineHits
-from pipelines.results.result import Finding, LeftOut
+from pipelines.results.result import Finding
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell.batch import BatchRunner
@@ -21,7 +21,7 @@ class Trace(msgspec.Struct, frozen=True):
 
     reports: Mapping[str, bytes]
     programs: Sequence[str] = ()
-    """The programs and scripts that the command opened, as paths from the root."""
+    """The compiled programs that the command opened, as paths from the root."""
     batches: BatchRunner | None = None
     """Runs commands beside the build tree, if the command had one."""
 
@@ -29,7 +29,8 @@ class Trace(msgspec.Struct, frozen=True):
 class Conclusion(msgspec.Struct, frozen=True, kw_only=True):
     """What an instrument adds to a run that passed."""
 
-    left_out: LeftOut | None = None
+    left_out: Mapping[str, Sequence[str]] = {}
+    """For each reason, what the instrument could not watch."""
     lines: LineHits | None = None
 
 
@@ -49,6 +50,10 @@ class Instrument(ABC):
     @abstractmethod
     def is_on(self, settings: Settings, job: Variant) -> bool:
         """Say whether a cell with these settings has the instrument in this job."""
+
+    def slowdown_in(self, settings: Settings) -> int:
+        """Return `slowdown`, or 0 if the instrument slows nothing in a cell with these settings."""
+        return self.slowdown
 
     def cell_packages(self, settings: Settings, tools: Toolchain) -> Sequence[str]:
         """Name the packages that the cell's build needs for this instrument."""
@@ -81,6 +86,14 @@ class Instrument(ABC):
     def read(self, report: str, places: SourceLocator) -> Iterable[Finding]:
         """Read one process's report. Trouble in a form that is not known is a finding too."""
         return ()
+
+    def readable(self, report: str) -> str:
+        """Return a report as the log should show it."""
+        return report
+
+    def for_second_run(self, reports: Mapping[str, bytes]) -> "Instrument | None":
+        """If the reports show what this missed, return the instrument that would see it too."""
+        return None
 
     def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
         """Raise RunFailure if it has not seen what it is there for."""

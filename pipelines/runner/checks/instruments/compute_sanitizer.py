@@ -98,7 +98,7 @@ class ComputeSanitizer(Supervisor):
         if all(_NEVER_CALLED_CUDA in text for text in self.own_reports(trace.reports)):
             fix = "The job needs `gpus: all`, and must run a program of the cell that calls CUDA."
             raise RunFailure(f"{self.name} watched no CUDA program", fix, category="test")
-        return Conclusion()
+        return super().conclude(layout, trace)
 
 
 def _source_places(block: str) -> Iterator[tuple[str, str]]:

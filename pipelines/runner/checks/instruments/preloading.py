@@ -3,12 +3,11 @@
 import json
 import shlex
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import ClassVar
 
 from pipelines.config.model import Settings
 from pipelines.errors import RunFailure
-from pipelines.results.result import LeftOut
 from pipelines.runner.checks.instruments.base import Conclusion, Instrument, Trace
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell.delivery import programs
@@ -58,6 +57,11 @@ class Supervisor(Preloaded):
     """
 
     source = "restart.c"
+    link_flags = ("-Wl,--no-as-needed", "-ldl")
+
+    def __init__(self, hosts: Collection[str] = ()) -> None:
+        """`hosts` are the fingerprints of other programs to watch, since they load a plugin."""
+        self._hosts = hosts
 
     @abstractmethod
     def command(self, layout: SiteLayout) -> str:
@@ -70,10 +74,20 @@ class Supervisor(Preloaded):
         return [self.name]
 
     def macros(self, layout: SiteLayout) -> dict[str, str]:
-        return {"ROOT": layout.root, "LAUNCHER": self._launcher(layout)}
+        return {
+            "ROOT": layout.root,
+            "LAUNCHER": self._launcher(layout),
+            "REPORTS": layout.reports,
+            "HOSTS": " ".join(self._hosts),
+        }
+
+    def for_second_run(self, reports: Mapping[str, bytes]) -> Instrument | None:
+        """Watch the programs of the system that turned out to load a library of the project's."""
+        hosts = {name.split(".")[1] for name in reports if name.startswith("host.")}
+        return type(self)(sorted(hosts)) if hosts else None
 
     def preparation(self, layout: SiteLayout) -> str:
-        inputs = assignments({"reports": layout.reports, "tool": self.name})
+        inputs = assignments({"root": layout.root, "reports": layout.reports, "tool": self.name})
         start = read_script(__file__, "launcher.sh")
         text = shlex.quote(f"#!/bin/bash\n{inputs}{start}{self.command(layout)}\n")
         launcher = shlex.quote(self._launcher(layout))
@@ -84,19 +98,26 @@ class Supervisor(Preloaded):
         if not self.own_reports(trace.reports):
             fix = "It watches the cell's dynamically linked programs, unless a test starts it."
             raise RunFailure(f"no program ran under {self.name}", fix, category="test")
-        watched: set[str] = set()
-        for name, paths in trace.reports.items():
-            if name.startswith("watched."):
-                watched.update(paths.decode(errors="replace").splitlines())
-        unwatched = [path for path in trace.programs if f"{layout.root}/{path}" not in watched]
-        if not (unwatched and trace.batches):
-            return Conclusion()
-        # Scripts are no loss, and readelf fails for those.
-        answers = trace.batches.texts([f"readelf -h {shlex.quote(path)}" for path in unwatched])
-        statuses = [status for status, _output in answers]
-        binaries = [path for path, status in zip(unwatched, statuses, strict=True) if status == 0]
-        why = f"they were opened, but not under {self.name}, which cannot start a static program"
-        return Conclusion(left_out=LeftOut(why, tuple(binaries)))
+        watched = _paths_in(trace.reports, "watched.")
+        programs = [path for path in trace.programs if f"{layout.root}/{path}" not in watched]
+        # Its command line differed in the second run, so it was not recognised.
+        plugins = sorted(
+            path.removeprefix(f"{layout.root}/") for path in _paths_in(trace.reports, "host.")
+        )
+        why_program = (
+            f"they were opened, but not under {self.name}, which cannot start a static program"
+        )
+        why_plugin = f"a program that did not run under {self.name} loaded them"
+        return Conclusion(left_out={why_program: programs, why_plugin: plugins})
 
     def _launcher(self, layout: SiteLayout) -> str:
         return f"{layout.root}/{OURS}/{self.name}"
+
+
+def _paths_in(reports: Mapping[str, bytes], prefix: str) -> set[str]:
+    """Read the paths that restart.c and the launcher have noted in the files with this prefix."""
+    paths: set[str] = set()
+    for name, lines in reports.items():
+        if name.startswith(prefix):
+            paths.update(lines.decode(errors="replace").splitlines())
+    return paths

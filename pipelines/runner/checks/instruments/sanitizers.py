@@ -65,15 +65,19 @@ _VARYING_DETAILS = re.compile(
 
 
 class Sanitizers(Instrument):
-    """The address, leak, thread and undefined sanitizers, and any that the user's flags turn on."""
+    """The address, leak, thread and undefined sanitizers, and any that the project turns on."""
 
     name = "sanitizer"
     slowdown = 4
 
     def is_on(self, settings: Settings, job: Variant) -> bool:
-        """Say whether the cell has `sanitize`, or a flag or an option that asks for a sanitizer."""
-        user_flags = (*settings.cflags, *settings.cxxflags, *settings.configure)
-        return bool(settings.sanitize) or any("sanitize=" in flag for flag in user_flags)
+        """Always listen: the project may turn a sanitizer on by an option of any name, or none."""
+        return True
+
+    def slowdown_in(self, settings: Settings) -> int:
+        flags = (*settings.cflags, *settings.cxxflags, *settings.configure)
+        is_likely_on = settings.sanitize or any("sanitize" in flag.lower() for flag in flags)
+        return self.slowdown if is_likely_on else 0
 
     def cell_packages(self, settings: Settings, tools: Toolchain) -> Sequence[str]:
         """List the packages with the compiler's runtime libraries for sanitizers."""

@@ -1,7 +1,8 @@
-"""Valgrind's memcheck."""
+"""Valgrind's memcheck, whose reports are read as XML."""
 
 import re
 from collections.abc import Iterator
+from xml.etree import ElementTree
 
 from pipelines.config.model import Settings, Variant
 from pipelines.results.result import Finding
@@ -11,26 +12,27 @@ from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.spec.model import InstrumentFlags
 from pipelines.support.shell import read_script
 
-_PREFIX = re.compile(r"^==\d+== ?", re.MULTILINE)
-_FRAME = re.compile(r"^ +(?:at|by) 0x\w+: .* \(([^()]+):(\d+)\)$", re.MULTILINE)
-_ERROR = re.compile(r"^(\S.*)\n((?: .*\n)*?   at 0x.*\n(?:   by .*\n)*)", re.MULTILINE)
-_TROUBLE = re.compile(
-    r"^(?:[Vv]algrind: +\S.*|.*(?:FATAL|Giving up|unhandled instruction).*)", re.MULTILINE
-)
-_RULES = {
-    "Invalid read": "invalid-read",
-    "Invalid write": "invalid-write",
-    "Invalid free": "invalid-free",
-    "Mismatched free": "mismatched-free",
-    "definitely lost": "memory-leak",
-    "uninitialised": "uninitialised",
-    "unaddressable": "unaddressable",
-    "overlap": "overlap",
+_RULE_OF_KIND = {
+    "InvalidRead": "invalid-read",
+    "InvalidWrite": "invalid-write",
+    "InvalidFree": "invalid-free",
+    "MismatchedFree": "mismatched-free",
+    "Leak_DefinitelyLost": "memory-leak",
+    "UninitValue": "uninitialised",
+    "UninitCondition": "uninitialised",
+    "SyscallParam": "system-call",
+    "Overlap": "overlap",
 }
+# Valgrind tells of its own trouble only in its text log, in lines such as these:
+# "valgrind: Unrecognised instruction at address 0x109." or "==12== FATAL: can't open suppressions"
+_TROUBLE = re.compile(
+    r"^(?:==\d+== )?([Vv]algrind: +\S.*|.*(?:FATAL|Giving up|unhandled instruction).*)",
+    re.MULTILINE,
+)
 
 
 class Valgrind(Supervisor):
-    """It leaves a report for each program, even an empty one."""
+    """Runs the project's programs under memcheck, which leaves a report for each process."""
 
     name = "valgrind"
     slowdown = 20
@@ -46,16 +48,69 @@ class Valgrind(Supervisor):
         return read_script(__file__, "valgrind.sh")
 
     def read(self, report: str, places: SourceLocator) -> Iterator[Finding]:
-        text = _PREFIX.sub("", report)
-        if trouble := _TROUBLE.search(text):
-            yield places.finding(self.name, "error", "", 0, trouble[0])
-        for title, stack in _ERROR.findall(text):
-            # A test may die by a signal on purpose, and its own status tells if it did not.
-            if not title.startswith("Process terminating"):
-                message = title.partition(" in loss record")[0]
-                rule = next((name for words, name in _RULES.items() if words in title), "error")
-                path, line = places.first_own(_FRAME.findall(stack))
-                yield places.finding(self.name, rule, path, line, message)
+        """Read one process's XML report, or its text log."""
+        if not _is_xml(report):
+            trouble = _TROUBLE.search(report)
+            if trouble:
+                yield places.finding(self.name, "error", "", 0, trouble[1])
+            return
+        try:
+            elements = list(_top_elements(report))
+        except ElementTree.ParseError as error:
+            yield places.finding(self.name, "error", "", 0, f"its report is no XML: {error}")
+            return
+        is_of_host = any(element.tag == "usercomment" for element in elements)
+        for fault in (element for element in elements if element.tag == "error"):
+            objects = [frame.findtext("obj", "") for frame in fault.iter("frame")]
+            if is_of_host and not any(map(places.is_in_cell, objects)):
+                continue  # a fault of the program that loads the plugin, and not of the plugin
+            rule = _RULE_OF_KIND.get(fault.findtext("kind", ""), "error")
+            path, line = places.first_own(map(_place, fault.iter("frame")))
+            message = _title(fault).partition(" in loss record")[0]
+            yield places.finding(self.name, rule, path, line, message)
+
+    def readable(self, report: str) -> str:
+        """Write the faults of an XML report as text, each with its stacks."""
+        if not _is_xml(report):
+            return report
+        lines = []
+        try:
+            faults = [element for element in _top_elements(report) if element.tag == "error"]
+        except ElementTree.ParseError:
+            return report
+        for fault in faults:
+            lines.append(_title(fault))
+            for part in fault:
+                if part.tag == "auxwhat":
+                    lines.append(f" {part.text}")
+                for frame in part.iter("frame"):
+                    path, line = _place(frame)
+                    where = f"{path}:{line}" if line != "0" else frame.findtext("obj", "")
+                    lines.append(f"   at {frame.findtext('fn', '???')} ({where})")
+        return "\n".join(lines)
+
+
+def _is_xml(report: str) -> bool:
+    return report.lstrip().startswith("<?xml")
+
+
+def _top_elements(report: str) -> Iterator[ElementTree.Element]:
+    """Yield the complete errors and comments. The report of a killed process just ends."""
+    parser: ElementTree.XMLPullParser[ElementTree.Element] = ElementTree.XMLPullParser()
+    parser.feed(report.partition("</valgrindoutput>")[0].lstrip())
+    for *_, element in parser.read_events():
+        if isinstance(element, ElementTree.Element) and element.tag in ("error", "usercomment"):
+            yield element
+
+
+def _title(fault: ElementTree.Element) -> str:
+    return fault.findtext("what") or fault.findtext("xwhat/text") or "an error"
+
+
+def _place(frame: ElementTree.Element) -> tuple[str, str]:
+    """Return a frame's source file and line, which are "" and "0" without debug information."""
+    parts = [frame.findtext("dir"), frame.findtext("file")]
+    return "/".join(filter(None, parts)), frame.findtext("line", "0")
 
 
 INSTRUMENT = Valgrind()

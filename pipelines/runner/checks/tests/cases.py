@@ -43,7 +43,7 @@ _JUNIT_NAME = re.compile(r"(?i:junit)|^TEST-")
 # "unit - project:" in Meson's "unit - project:parser"
 _MESON_SUITE = re.compile(r"^(\S+ - )?[\w.+-]+:")
 # "2/9 Test: parser" in CTest's log, or "test:         parser" in Meson's
-_TEST_HEADING = re.compile(r"(?m)^(?:\d+/\d+ Test:|test:) +(.*)$")
+TEST_HEADING = re.compile(r"(?m)^(?:\d+/\d+ Test:|test:) +(.*)$")
 
 
 class ReadCase(NamedTuple):
@@ -88,7 +88,7 @@ def one_for_each_name(cases: Iterable[ReadCase]) -> list[ReadCase]:
 
 def idle_tests(logs: str) -> Iterator[ReadCase]:
     """Yield a failure for each test in CTest's and Meson's logs whose program ran no test."""
-    _, *names_and_outputs = _TEST_HEADING.split(logs)
+    _, *names_and_outputs = TEST_HEADING.split(logs)
     names = names_and_outputs[::2]
     outputs = names_and_outputs[1::2]
     for name, output in zip(names, outputs, strict=True):

@@ -11,7 +11,6 @@ from pipelines.runner.spec.layout import BIN, OURS
 from pipelines.support.shell import assignments, read_script
 
 _EVERY_LINE = range(1, 100_000)
-_OPTIONS_BEFORE_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
 _NVCC_PASSES_TO_OUTPUT = 'exec "$0" "$@" -Xcompiler -dD,-dI >"$OUTPUT"'
 
 
@@ -47,17 +46,7 @@ def lines_compiled(
 
 
 def _scan_of(command: CompileCommand) -> _LineScan:
-    """Drop the arguments of a compile that say what it writes, or that are for the linker."""
-    kept = []
-    previous = ""
-    for word in command.arguments:
-        is_output = previous in _OPTIONS_BEFORE_AN_OUTPUT or word.startswith(("-o", "-M", "-Wp,-M"))
-        is_for_linker = word.startswith(("-l", "-L", "-Wl,")) or word.endswith((".o", ".a", ".so"))
-        asks_for_files = word in ("-c", "--coverage") and previous != "-Xcompiler"
-        if not (is_output or is_for_linker or asks_for_files):
-            kept.append(word)
-        previous = word
-    return _LineScan(command.directory, command.file, tuple(kept))
+    return _LineScan(command.directory, command.file, tuple(command.without_outputs))
 
 
 def _scan_script(number: int, scan: _LineScan, wrappers: Wrappers) -> str:

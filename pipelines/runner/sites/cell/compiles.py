@@ -16,6 +16,7 @@ SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cppm", ".cu")
 _INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include")
 # The argument after one of these is not compiled, whatever its name ends with.
 _FLAGS_BEFORE_OTHER_FILES = ("-o", "-include", "-MT", "-MQ")
+_FLAGS_BEFORE_OUTPUTS = ("-o", "-MF", "-MT", "-MQ")
 
 
 class CompileCommand(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,6 +38,18 @@ class CompileCommand(msgspec.Struct, frozen=True, kw_only=True):
     def is_nvcc(self) -> bool:
         """Whether the compiler is nvcc."""
         return self.arguments[0].endswith("nvcc")
+
+    @property
+    def without_outputs(self) -> list[str]:
+        """The arguments that bear on preprocessing: not the outputs, nor the linker's."""
+        kept = []
+        for previous, word in itertools.pairwise(["", *self.arguments]):
+            is_output = previous in _FLAGS_BEFORE_OUTPUTS or word.startswith(("-o", "-M", "-Wp,-M"))
+            is_library = word.startswith(("-l", "-L", "-Wl,")) or word.endswith((".o", ".a", ".so"))
+            makes_files = word in ("-c", "--coverage") and previous != "-Xcompiler"
+            if not (is_output or is_library or makes_files):
+                kept.append(word)
+        return kept
 
     def of_file(self, path: str) -> "CompileCommand":
         """Return the same command for another source file."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import posixpath
 import shlex
 import uuid
@@ -84,6 +85,9 @@ class Delivery:
         self.add_list("removed", to_remove)
         # The script backdates objects that are checked in, or make would take them for up to date.
         self.add_list("compiled", sorted(set(snapshot.compiled).intersection(chosen)))
+        twins = snapshot.twin_headers
+        ages = [(name, str(twins[name])) for name in chosen if name in twins]
+        self.add_list("twins", itertools.chain.from_iterable(ages))
 
     def add_changes(
         self, snapshot: Snapshot, old: Listing, overwritten: Iterable[str] = ()

@@ -13,6 +13,7 @@ from typing import ClassVar, Literal, Self
 import msgspec
 
 from pipelines.errors import MachineError
+from pipelines.runner.sites.cell.traffic import Traffic, read_traffic
 from pipelines.runner.spec.layout import OUT
 from pipelines.support.shell import Variables
 
@@ -82,6 +83,9 @@ class BuildRequest(ScriptRequest, frozen=True, kw_only=True):
     options: Sequence[str]
     make_options: Sequence[str]
     logs: Sequence[str]
+    option_records: Sequence[str]
+    build_variables: Sequence[str]
+    """More variables for its steps, as NAME=value. The cell's own win."""
 
 
 class JobRequest(ScriptRequest, frozen=True, kw_only=True):
@@ -115,6 +119,7 @@ class CompilerRequest(ScriptRequest, frozen=True, kw_only=True):
     c_as_cxx: bool
     marks: bool
     keeps_symbols: bool
+    notes_unused_code: bool
     cflags: Sequence[str]
     cxxflags: Sequence[str]
     ldflags: Sequence[str]
@@ -214,18 +219,23 @@ class OpenedFiles(msgspec.Struct, frozen=True, kw_only=True):
     files: list[str]
     """Paths from the cell's root."""
     programs: list[str]
-    """Those of them that can be run, and that were seen to be opened."""
+    """The compiled programs among them. Like the next two, these were seen to be opened."""
+    scripts: list[str]
+    """The files among them that start with #!."""
+    libraries: list[str]
+    """The shared libraries among them."""
     unwatched: int
-    """How many of them could not be watched."""
+    """How many of the files could not be watched."""
     used_a_new_program: bool
+    """Whether a program was opened that was linked during the watch."""
 
 
 class Phase(msgspec.Struct, frozen=True, kw_only=True):
     """What bootstrap, configure, or compile and install did."""
 
     opened: OpenedFiles
-    connected: bool
-    """Whether a TCP connection may have been made on the container's network meanwhile."""
+    traffic: Traffic
+    """What the container had done on the network by the end of the phase."""
 
 
 class TreeEntry(msgspec.Struct, frozen=True):
@@ -257,6 +267,7 @@ class CellReport(msgspec.Struct, frozen=True, kw_only=True):
     artifacts: Path
     missing_artifacts: list[str]
     opened_as_artifacts: OpenedFiles
+    traffic: Traffic
 
 
 class BuildReport(CellReport, frozen=True, kw_only=True):
@@ -267,10 +278,11 @@ class BuildReport(CellReport, frozen=True, kw_only=True):
     written_outside: list[str]
     """Some of the files that bootstrap and configure left elsewhere in the container."""
     unrecognised: list[str] | None
+    option_records: Mapping[str, str]
+    """The files in which the build system has recorded its options, by name."""
     binaries: str | None
+    binaries_of_configure: str
     tree: TreeChanges | None
-    fetches: list[str]
-    """The texts in which CMake and Meson say what they download."""
     logs: Path
     generated: Path
     install: Path | None
@@ -290,9 +302,10 @@ class BuildReport(CellReport, frozen=True, kw_only=True):
             compiled=parts.phase("compile") if compiles else None,
             written_outside=parts.items("outside") if configures else [],
             unrecognised=parts.text("unrecognised").splitlines() if compiles else None,
+            option_records=parts.texts("option-records"),
             binaries=parts.text("binaries") if compiles else None,
+            binaries_of_configure=parts.text("binaries-of-configure") if compiles else "",
             tree=parts.tree() if compiles and request.keeps_checkpoint else None,
-            fetches=parts.items("fetches"),
             logs=parts.path("logs"),
             generated=parts.path("generated"),
             install=parts.path("../../install") if status == 0 else None,
@@ -322,7 +335,7 @@ class JobReport(CellReport, frozen=True, kw_only=True):
     """The tests among which --test chose."""
     automake_tests: list[AutomakeTest]
     test_logs: str
-    """CTest's and Meson's lines that name a test, or that count a test program's own."""
+    """The lines in the logs of CTest, Meson and Autotest that name tests or count them."""
 
     @classmethod
     def read(cls, request: JobRequest, status: int, folder: Path) -> Self:
@@ -369,6 +382,7 @@ def _common_parts(parts: "_Parts", status: int) -> dict[str, object]:
         "artifacts": parts.path("artifacts"),
         "missing_artifacts": parts.items("missing-artifacts"),
         "opened_as_artifacts": parts.opened("opened-as-artifacts"),
+        "traffic": read_traffic(parts.text("traffic")),
     }
 
 
@@ -389,6 +403,8 @@ def read_opened(records: Sequence[str]) -> OpenedFiles:
     return OpenedFiles(
         files=[record[1:] for record in records if record[0] != "l"],
         programs=[record[1:] for record in records if record[0] == "x"],
+        scripts=[record[1:] for record in records if record[0] == "s"],
+        libraries=[record[1:] for record in records if record[0] == "d"],
         unwatched=sum(record[0] == "?" for record in records),
         used_a_new_program="l" in records,
     )
@@ -411,6 +427,10 @@ class _Parts:
     def text(self, name: str) -> str:
         return self.path(name).read_text(errors="replace")
 
+    def texts(self, name: str) -> dict[str, str]:
+        """Read each file of a folder, by its name."""
+        return {path.name: path.read_text(errors="replace") for path in self.path(name).iterdir()}
+
     def items(self, name: str) -> list[str]:
         """Read a list that has a NUL after each item."""
         return os.fsdecode(self.path(name).read_bytes()).split("\0")[:-1]
@@ -419,11 +439,8 @@ class _Parts:
         return read_opened(self.items(name))
 
     def phase(self, name: str) -> Phase:
-        rows = [line.split() for line in self.text(f"{name}/connections").splitlines()]
-        # /proc/net/snmp, before and after: a row of names, and then one of numbers.
-        opens = [numbers[rows[0].index("ActiveOpens")] for numbers in rows[1::2]]
-        is_quiet = len(opens) == 2 and opens[0] == opens[1]
-        return Phase(opened=self.opened(f"{name}/opened"), connected=not is_quiet)
+        traffic = read_traffic(self.text(f"{name}/traffic"))
+        return Phase(opened=self.opened(f"{name}/opened"), traffic=traffic)
 
     def tree(self) -> TreeChanges:
         hashes = {line[66:]: line[:64] for line in self.items("hashes")}

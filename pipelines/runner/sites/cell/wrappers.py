@@ -37,6 +37,7 @@ __asm__(".ident \\"{mark}{source}-as-c\\"");
 #endif
 #endif
 """
+_CONFIGURE_MARK_HEADER = f'__asm__(".ident \\"{MARK}configure\\"");\n'
 _LANGUAGE_OF_WRAPPER: dict[str, Literal["c", "c++"]] = {"cc": "c", "cxx": "c++"}
 
 
@@ -150,6 +151,7 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
             delivery.add_program("no-strip/strip", f"#!{bash}\n")  # a strip that does nothing
         for name, source in (("c-source.h", "c"), ("cxx-source.h", "c++")):
             delivery.add_program(name, _MARK_HEADER.format(mark=MARK, source=source))
+        delivery.add_program("by-configure.h", _CONFIGURE_MARK_HEADER)
 
     def _compiler_request(self, language: Literal["c", "c++"]) -> CompilerRequest:
         """Make the inputs of compiler.sh, as $CC or as $CXX."""
@@ -163,6 +165,7 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
             c_as_cxx=cell.as_cxx,
             marks=cell.marks_objects,
             keeps_symbols=cell.keeps_symbols,
+            notes_unused_code=bool(settings.coverage),
             cflags=(*cell.flags.first, *settings.cflags),
             cxxflags=settings.cxxflags,
             ldflags=(*settings.ldflags, *self._driver_stub_flags()),
@@ -210,7 +213,7 @@ def _for_host_compiler(flags: Iterable[str]) -> list[str]:
 
 def _gencode_flags(architectures: Iterable[str]) -> list[str]:
     """Ask nvcc for machine code for each architecture, such as 90a, and for PTX of the newest."""
-    oldest_first = sorted(set(architectures), key=lambda name: int(name.rstrip("af")))
+    oldest_first = sorted(set(architectures), key=lambda name: (int(name.rstrip("af")), name))
     flags = [f"-gencode=arch=compute_{name},code=sm_{name}" for name in oldest_first]
     if oldest_first:
         newest = oldest_first[-1]

@@ -77,11 +77,12 @@ class NodesSite:
         failure = self._launch(launcher, ranks, command.timeout, at_timeout, stop)
         step = "launch" if isinstance(failure, _LauncherFailed) else None
         if command.is_repeat:
-            return Outcome(failure=failure, output=output, step=step)
+            return Outcome(failure=failure, output=output, statuses=ranks.statuses, step=step)
         wants_counts = failure is None and self.layout.spec.measures_coverage
         return Outcome(
             failure=failure,
             output=output,
+            statuses=ranks.statuses,
             step=step,
             instrument_reports=self._fetch_reports(stop),
             coverage_counts=self.deployment.allocation.fetch(COUNTS, stop) if wants_counts else (),

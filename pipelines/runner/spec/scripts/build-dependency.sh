@@ -2,11 +2,11 @@
 # The *_command inputs are those of its build system. bootstrap_command is empty if none is needed.
 declare install_folder builds_in_copy
 declare bootstrap_command configure_command unrecognised_command compile_command install_command
-declare -a configure_options make_options
+declare -a configure_options make_options variables
 
 # step FOLDER COMMAND [ARGUMENT…]: runs a command of the build system in a shell of its own.
 step() (
-  cd "$1" && bash -euo pipefail -c "$2" step "${@:3}"
+  cd "$1" && env "${variables[@]}" bash -euo pipefail -c "$2" step "${@:3}"
 )
 
 # has_installed: succeeds if this script has put any file in the install folder.
@@ -27,6 +27,7 @@ fi
 
 PIPELINES_JOBS=$(nproc)
 export PIPELINES_JOBS SOURCE_DIR=$PWD/src INSTALL_DIR=$install_folder
+export PIPELINES_MAKE_NOTES=$PWD/.cell/state/make-notes
 if mpi_include_folders=$(mpicc --showme:incdirs 2>/dev/null); then
   MPI_HOME=$(dirname "${mpi_include_folders%% *}")
   export MPI_HOME
@@ -43,15 +44,15 @@ if [[ $bootstrap_command ]]; then
 fi
 
 step build "$configure_command" "${configure_options[@]}" 2>&1 | tee .cell/state/configure.log
+step build "$compile_command" "${make_options[@]}"
+step build "$install_command" "${make_options[@]}"
+
 ignored_options=$(step . "$unrecognised_command" "${configure_options[@]}")
 if [[ $ignored_options ]]; then
   # shellcheck disable=SC2086 # unquoted, so that they stand on one line
   echo "error: its build ignores" $ignored_options
   exit 1
 fi
-
-step build "$compile_command" "${make_options[@]}"
-step build "$install_command" "${make_options[@]}"
 
 # nccl-tests, for one, has no rule to install. Take its libraries, and then its programs.
 if ! has_installed; then

@@ -17,6 +17,7 @@ AUTOTOOLS = BuildSystem(
     test='VERBOSE=1 make -k -j"$PIPELINES_JOBS" check',
     some_tests=read_script(__file__, "autotools-some-tests.sh"),
     unrecognised=read_script(__file__, "autotools-unrecognised.sh"),
+    option_records=("config.log",),
     dist_inputs=("Makefile.am",),
     dist="rm -f ./*.tar.gz; make dist-gzip; made=(./*.tar.gz)",
     logs=("config.log",),

@@ -1,6 +1,7 @@
 """What the runner needs to know of a build system."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -37,7 +38,12 @@ class BuildSystem(msgspec.Struct, frozen=True, kw_only=True):
     some_tests: str = ""
     """Runs the tests for which the function `is_chosen NAME` holds."""
     unrecognised: str = ":"
-    """Prints each option that had no effect. Runs in the cell's root folder, after configure."""
+    """Prints each option that had no effect. Runs in the cell's root folder, after configure, or
+    after the whole build for a system that has no configure."""
+    option_records: tuple[str, ...] = ()
+    """The files of the build folder in which the system records its options."""
+    variables: Mapping[str, str] = {}
+    """The variables that a build's steps need so that `unrecognised` can work."""
     dist: str = ""
     """Makes a source .tar.gz, and leaves its path in the array `made`."""
     dist_inputs: tuple[str, ...] = ()
@@ -66,16 +72,18 @@ class BuildSystem(msgspec.Struct, frozen=True, kw_only=True):
         # The commands that start at the top of the sources, or of their copy, go down from there.
         start_in_sources = ["bootstrap"]
         logs = self.logs
+        option_records = self.option_records
         if builds_in_copy:
             start_in_sources += _COMMANDS_IN_BUILD_FOLDER
             logs = tuple(f"{subfolder}/{log}" for log in logs)
+            option_records = tuple(f"{subfolder}/{name}" for name in option_records)
         commands = {}
         for name in start_in_sources:
             command = getattr(system, name)
             if command:
                 commands[name] = f"cd {quoted_subfolder}\n{command}"
         # A dist of one folder would lack what that folder uses of the others.
-        return replace(system, **commands, logs=logs, dist_inputs=())
+        return replace(system, **commands, logs=logs, option_records=option_records, dist_inputs=())
 
     def makes_dist(self, source: Path) -> bool:
         """Say whether the `dist` command works for the project in this folder."""

@@ -20,5 +20,6 @@ CMAKE = BuildSystem(
     test=_CTEST,
     some_tests=define_run_tests(_CTEST) + read_script(__file__, "cmake-some-tests.sh"),
     unrecognised=read_script(__file__, "cmake-unrecognised.sh"),
+    option_records=("CMakeCache.txt", "CMakeFiles/hidden-cache-entries.txt"),
     logs=("CMakeFiles/CMakeConfigureLog.yaml", "CMakeFiles/CMakeError.log", "CMakeCache.txt"),
 )

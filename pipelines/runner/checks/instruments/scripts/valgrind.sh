@@ -1,10 +1,18 @@
-# Runs "$@" under valgrind's memcheck, which writes a report for each process beside $report.
+# Runs "$@" under valgrind's memcheck, which writes two files for each process beside $report: its
+# findings as XML, and a log of its own trouble.
 declare report
+declare is_host # set for a program that is not the project's, and only loads its plugin
+
+options=(-q --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite)
+options+=(--num-callers=30 --vgdb=no --xml=yes "--xml-file=$report.%p.xml" "--log-file=$report.%p")
+if [[ $is_host ]]; then
+  options+=(--xml-user-comment=host) # its own faults are not ours to judge
+else
+  options+=(--error-exitcode=99)
+fi
 
 most_files=$((1 << 20))
 if (($(ulimit -Hn) > most_files)); then
   ulimit -n "$most_files" # valgrind does not start under a higher limit
 fi
-exec valgrind -q --error-exitcode=99 --leak-check=full --show-leak-kinds=definite \
-  --errors-for-leak-kinds=definite --num-callers=30 --fullpath-after= --vgdb=no \
-  "--log-file=$report.%p" "$@"
+exec valgrind "${options[@]}" "$@"

@@ -1,5 +1,5 @@
 # Builds and installs the project in a cell, and reports what each phase read and wrote, from which
-# pipelines decides what a later run can reuse. jobs/build.py sends it. It brings the build tree up
+# pipelines decides what a later run can reuse. building/build.py sends it. It brings the build tree up
 # to date in the mode that reuse/trees.py has chosen:
 #   fresh        everything, from the whole snapshot
 #   incremental  compile and install, on the tree as configure left it
@@ -18,8 +18,10 @@
 #   checks_options     set if such an option fails the build
 #   roots              the folders that hold a copy of the sources: src, and perhaps build
 #   logs               files of the build folder to send back
+#   option_records     more such files, in which the build system records its options
+#   build_variables    more variables for the steps, by which it is asked to do so
 declare mode token last_token keeps_checkpoint bootstrap configure unrecognised checks_options compile install
-declare -a roots options make_options logs
+declare -a roots options make_options logs option_records build_variables
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 
@@ -37,14 +39,13 @@ changed_files() {
 }
 
 # start_phase NAME: starts a part of the build of which the report tells what it opened, changed and
-# fetched. The kernel's count of TCP connections shows whether it may have fetched anything.
+# sent over the network.
 start_phase() {
   phase=$1
   mkdir "$out/$phase"
   hand_over .
   fingerprints >"$state/before"
   stamp "$state/$phase"
-  grep ^Tcp: /proc/net/snmp >"$out/$phase/connections" || true
   if [[ $mode != quick ]]; then
     start_watching
   fi
@@ -58,7 +59,7 @@ end_phase() {
   else
     : >"$out/$phase/opened"
   fi
-  grep ^Tcp: /proc/net/snmp >>"$out/$phase/connections" || true
+  report_part "$phase/traffic" print_traffic
   if ! changed_files >>"$list"; then
     rm "$list" # half a list must not pass for a whole one
   fi
@@ -69,6 +70,17 @@ end_phase() {
 announce_and_run() {
   echo "==> $1"
   run_step "$@"
+}
+
+# Gives the steps those of $build_variables that neither the image nor the cell sets.
+add_build_variables() {
+  local variable name
+  for variable in "${build_variables[@]}"; do
+    name=${variable%%=*}
+    if [[ ! ${!name:-} ]]; then
+      environment=("$variable" "${environment[@]}")
+    fi
+  done
 }
 
 # Removes the whole tree, and what we have noted about it.
@@ -110,6 +122,9 @@ run_bootstrap() {
 
 run_configure() {
   start_phase configure
+  if ((${#build_variables[@]})); then
+    install -D -m 644 -t hooks "$cell"/bin/hook.*
+  fi
   : >"$state/configuring" # while this exists, compiler.sh and nvcc.sh take each call for a probe
   announce_and_run configure build "$configure" "${options[@]}" 2>&1 |
     tee "$state/configure.log" 7>&-
@@ -167,19 +182,14 @@ describe_tree() {
     cp "$state/built" "$out/built"
 }
 
-# Prints the files in which CMake and Meson say what they download, with a NUL after each.
-describe_fetches() {
-  in_tree \( -name '*-urlinfo.txt' -o -name '*-gitclone.cmake' -o -name '*.wrap' \) \
-    -type f -exec cat {} \; -printf '\0'
-}
-
-# Copies the build system's logs into the report.
-keep_logs() {
-  local log
-  mkdir "$out/logs"
-  for log in "${logs[@]}"; do
-    if [[ -f build/$log ]]; then
-      cp "build/$log" "$out/logs"
+# keep_files PART PATH…: copies into a part of the report those files of build/ that exist.
+keep_files() {
+  local part=$out/$1 path
+  shift
+  mkdir "$part"
+  for path; do
+    if [[ -f build/$path ]]; then
+      cp "build/$path" "$part"
     fi
   done
 }
@@ -208,15 +218,17 @@ finish() {
   if [[ $keeps_checkpoint && -d $out/compile ]]; then
     describe_tree
   fi
-  report_part fetches describe_fetches
-  keep_logs
+  keep_files logs "${logs[@]}"
+  keep_files option-records "${option_records[@]}" ../.cell/state/make-notes
   keep_generated_headers
   report_part kilobytes du -sk .
   report_part free-blocks stat -f -c '%a %S' .
   rm -f "$state/configuring"
   echo "$token" >"$state/token"
   if [[ -d $out/compile ]]; then
-    report_part binaries describe_binaries "$state/compile"
+    report_part binaries describe_binaries -newer "$state/compile"
+    reads_archives=1 report_part binaries-of-configure \
+      describe_binaries -newer "$state/received" ! -newer "$state/compile"
   fi
   if ((status == 0)); then
     send_report 0 build install
@@ -230,6 +242,8 @@ if [[ $mode != fresh && $(cat "$state/token" 2>&1) != "$last_token" ]]; then
 fi
 rm -f "$state/token"
 prepare_cell
+rm -f "$state/make-notes"
+add_build_variables
 phase='' # the one that has started and not ended
 trap finish EXIT
 
@@ -237,10 +251,11 @@ case $mode in
   fresh) start_fresh ;;
   incremental) restore_checkpoint ;;
   quick)
-    touch "$state/received" &&
-      update_sources "${roots[@]}" &&
-      rm -rf install &&
-      mkdir install
+    touch "$state/received"
+    : >"$incoming/twins" # make must see an edited file as new
+    update_sources "${roots[@]}"
+    rm -rf install
+    mkdir install
     ;;
 esac
 

@@ -5,7 +5,7 @@
 #
 # Among its inputs:
 #   cache             the folder that cells share
-#   helper_cc         the compiler for observe.c, preprocess.c and slot.c
+#   helper_cc         the compiler for our own C programs
 #   rebuilds_helpers  set if those are to be built even though the cache has them
 #   locks             the file of slot.c
 #   preparation       bash that readies the wrappers and the instruments
@@ -38,30 +38,13 @@ prepare_cell() {
   : >"$out/ccache"
   echo >"$out/step"
   if [[ ! -x $helpers/slot || $rebuilds_helpers ]]; then
-    if ! build_helpers; then
-      echo "# $helper_cc cannot build the toolkit's helpers, so nothing is watched and ccache is off"
+    if ! env "${tool_environment[@]}" "$BASH" "$cell/bin/build-helpers.sh" "$helper_cc" "$helpers"; then
+      echo "# $helper_cc cannot build the helpers of pipelines, so nothing is watched and ccache is off"
     fi
   fi
   if [[ $preparation ]]; then
     env "${tool_environment[@]}" "$BASH" -euo pipefail -c "$preparation"
   fi
-}
-
-# Builds our C programs into $helpers. slot comes last, since it stands for all three being there.
-build_helpers() {
-  local name names=(observe preprocess slot)
-  local staged=$helpers/.${incoming##*/}
-  mkdir -p "$helpers"
-  for name in "${names[@]}"; do
-    env "${tool_environment[@]}" \
-      "$helper_cc" -std=gnu99 -O1 -w -o "$cell/$name" "$cell/bin/$name.c" || return
-  done
-  "$cell/slot" true || return # what the compiler makes may not run here
-  # Another cell may be running them, so each is replaced by a rename.
-  for name in "${names[@]}"; do
-    cp "$cell/$name" "$staged" || return
-    mv "$staged" "$helpers/$name" || return
-  done
 }
 
 # run_step NAME FOLDER COMMAND [ARGUMENT…]: runs one of the project's commands as the user, and
@@ -94,6 +77,11 @@ report_part() {
   fi
 }
 
+# Prints the counters of the container's network, for traffic.py. Without IPv6 the last is absent.
+print_traffic() {
+  cat /proc/net/dev /proc/net/snmp /proc/net/snmp6 2>/dev/null || true
+}
+
 # stamp FILE: touches a file, and returns once all that is written next will be newer. File times
 # come in ticks of some milliseconds.
 stamp() {
@@ -103,6 +91,15 @@ stamp() {
   done
 }
 
+# gcc takes two `#pragma once` headers with one text and one time for one file, and skips the second.
+# So each such twin is made older by its own number of seconds.
+set_twins_apart() {
+  local name seconds
+  while IFS= read -rd '' name && IFS= read -rd '' seconds; do
+    touch -r "$state/received" -d "-$seconds seconds" -- "$incoming/src/$name"
+  done <"$incoming/twins"
+}
+
 # update_sources FOLDER…: brings each copy of the sources up to date with the files that were sent.
 update_sources() {
   local folder
@@ -110,6 +107,7 @@ update_sources() {
   # Those objects are therefore dated 1970.
   find "$incoming/src" -exec touch -h -r "$state/received" {} +
   (cd "$incoming/src" && xargs -0 -r touch -m -d @1 --) <"$incoming/compiled"
+  set_twins_apart
   for folder; do
     if [[ ! -e $folder ]] && mv "$incoming/src" "$folder"; then
       continue
@@ -140,36 +138,39 @@ collect_artifacts() (
   done
 )
 
-# describe_binaries STAMP: prints what the objects, libraries and programs that are newer than the
-# stamp say of themselves, for checks/claims/binaries.py.
+# describe_binaries TEST…: prints what the binaries that pass find's test say of themselves, for
+# checks/claims/binaries.py. A file's first bytes tell whether it is one. With $reads_archives set,
+# the members of archives are described too.
 describe_binaries() {
-  local since=$1 object
-  local wanted_lines='^File: |^  Machine: | FILE ' # the path, the architecture and the sources
-  wanted_lines+='|__gnu_lto_slim'                  # an object with nothing but code for LTO
-  wanted_lines+='|__fatDeviceText|__cuda_fatbin'   # code for a GPU
-  wanted_lines+='| __[at]san_init$|\(NEEDED\)'     # a sanitizer, and the libraries that it needs
-  wanted_lines+='|^ *\[ *[0-9a-f]+\]  '            # a string of .comment, as in: [  1]  GCC: 14.2.0
+  local path magic
+  local wanted_lines='^File: |^  Type: |^  Machine: ' # the path, and what kind of file it is
+  wanted_lines+='| FILE '                             # the sources
+  wanted_lines+='|__gnu_lto_slim'                     # an object with nothing but code for LTO
+  wanted_lines+='|__fatDeviceText|__cuda_fatbin'      # code for a GPU
+  wanted_lines+='| __[at]san_init$|\(NEEDED\)'        # a sanitizer, and the libraries that it needs
+  wanted_lines+='|^ *\[ *[0-9a-f]+\]  '               # a string of .comment, as in: [  1]  GCC: 14.2.0
 
   find . -path ./install -prune \
     -o -path './.cell/*' ! -path './.cell/bypassed*' -prune \
-    -o -type f -newer "$since" \( -name '*.o' -o -name '*.so' -o -name '*.so.*' -o -perm -u+x \) \
-    -print0 >"$state/binaries" || return
-  # readelf names its files only when given several, so it gets the stamp too. It fails for the
-  # files that are scripts.
-  xargs -0 -r readelf -W -h -d -s -p .comment "$since" <"$state/binaries" 2>/dev/null |
+    -o -type f "$@" -print0 >"$state/new-files" || return 1
+  while IFS= read -rd '' path; do
+    IFS= read -rn 4 -d '' magic <"$path"
+    case $magic:${reads_archives:-} in
+      $'\x7fELF':* | '!<ar':1) printf '%s\0' "$path" >&4 ;;
+      $'BC\xc0\xde':*) describe_bitcode "$path" ;;
+      $'P\xedU\xba':*) printf 'File: %s\nfatbin\n' "$path" ;;
+    esac
+  done <"$state/new-files" 4>"$state/binaries"
+  # readelf names its files only when given several, so it gets an empty one too, and fails for that.
+  xargs -0 -r readelf -W -h -d -s -p .comment /dev/null <"$state/binaries" 2>/dev/null |
     grep -aE "$wanted_lines"
-  while IFS= read -rd '' object; do
-    if is_bitcode "$object"; then
-      printf 'File: %s\nbitcode: %s\n' "$object" \
-        "$(grep -aoE -m 1 'clang version [0-9]+\.[0-9]+\.[0-9]' "$object" | head -n 1)"
-    fi
-  done <"$state/binaries"
+  return 0
 }
 
-# is_bitcode FILE: succeeds for an object of clang's LTO, which readelf cannot read.
-is_bitcode() {
-  local magic
-  [[ $1 == *.o ]] && IFS= read -rn 2 magic <"$1" && [[ $magic == BC ]]
+# describe_bitcode FILE: describes an object of clang's LTO, which readelf cannot read.
+describe_bitcode() {
+  printf 'File: %s\nbitcode: %s\n' "$1" \
+    "$(grep -aoE -m 1 'clang version [0-9]+\.[0-9]+\.[0-9]' "$1" | head -n 1)"
 }
 
 # send_report STATUS FOLDER [PATH…]: collects the artifacts from the folder, sends the report with
@@ -186,6 +187,7 @@ send_report() {
   if [[ $observer ]]; then
     report_part opened-as-artifacts stop_watching
   fi
+  report_part traffic print_traffic
   report_part calls find "$out/calls.d" -type f -exec cat {} +
 
   if ! tar -c --exclude=.cell/out/calls.d .cell/out "$@" >&3; then

@@ -12,10 +12,11 @@
 #   c_as_cxx       set if C files are to be compiled as C++
 #   marks          set if each object is to say in which language it was compiled
 #   keeps_symbols  set if nothing may be stripped
+#   notes_unused_code  set if coverage is measured, which must count the code that nothing calls
 #   helpers        the folder of slot and preprocess, if they could be built
 #   locks, cores   for slot.c
 #   ccache         its variables, as NAME=value; with none, it is off
-declare cell role cc cxx c_as_cxx marks keeps_symbols helpers locks cores
+declare cell role cc cxx c_as_cxx marks keeps_symbols notes_unused_code helpers locks cores
 declare -a cflags cxxflags ldflags sanitize ccache
 
 # takes_value FLAG: succeeds if the argument after this flag is its value, as in `-o a.out`.
@@ -67,18 +68,21 @@ read_arguments() {
   output=a.out
   has_modules='' # set if it may declare or import a C++ module
   mapper=''      # the file of gcc's -fmodule-mapper
-  uncacheable='' # set if it reads or writes a file that ccache would miss
+  uncacheable='' # set if it reads a file that ccache would miss
   named_files='' # the files that flags name, as in -fplugin=a.so, each after a colon
   prefix_maps='' # flags such as -ffile-prefix-map=old=new, whose values ccache does not hash
 
-  local argument previous=''
+  local argument previous='' language=''
   for argument; do
+    case $previous:$argument in
+      -x:*) language=$argument ;;
+      *:-x?*) language=${argument#-x} ;;
+    esac
     case $previous:$argument in
       -o:*) output=$argument ;;
       *:-o?*) output=${argument#-o} ;;
-      # ccache sees no library of code for a GPU, and no report that is written beside the object.
+      # ccache does not see the library of code for a GPU that these read.
       -x:cuda | *:-xcuda | *:-fopenmp-targets=* | *:--offload-arch=*) uncacheable=1 ;;
-      *:-fopt-info*=* | *:-aux-info* | *:-f*optimization-record*) uncacheable=1 ;;
       *:-f*-prefix-map=*) prefix_maps+=$argument ;;
       *:-fmodule-mapper=*) mapper=${argument#*=} ;;
       -x:c++-module | *:-fmodule* | *:-fprebuilt-module* | *:*.cppm) has_modules=1 ;;
@@ -107,7 +111,13 @@ read_arguments() {
         *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cppm)
           has_input=1 source=$argument mark_header=${mark_header:-cxx-source.h}
           ;;
-        *) has_input=1 ;;
+        *) # after -x, a file of any name may be a source
+          has_input=1
+          case $language in
+            c) source=$argument mark_header=c-source.h ;;
+            c++) source=$argument mark_header=${mark_header:-cxx-source.h} ;;
+          esac
+          ;;
       esac
     fi
     previous=$argument
@@ -119,14 +129,17 @@ read_arguments() {
   fi
 }
 
-# Sets $is_probe if the call is a build system's test of the compiler, and not a part of the project.
+# Sets $is_probe if the call may be a build system's test of the compiler, which any call during
+# configure may be. $is_surely_probe is set if it is in a place that a build system keeps for those.
 detect_probe() {
-  is_probe=''
+  is_probe='' is_surely_probe=''
   if [[ -e $cell/state/configuring ]]; then
     is_probe=1
   fi
   case $PWD/$source in
-    */conftest.c* | */CMakeScratch/* | */CMakeTmp/* | */CompilerId* | */meson-private/*) is_probe=1 ;;
+    */conftest.c* | */CMakeScratch/* | */CMakeTmp/* | */CompilerId* | */meson-private/*)
+      is_probe=1 is_surely_probe=1
+      ;;
   esac
 }
 
@@ -199,7 +212,7 @@ record_call() {
     >>"$cell/out/calls.d/$$"
 }
 
-# Succeeds if ccache is on, and would see all that the call reads and writes. It sees no module.
+# Succeeds if ccache is on, and would see all that the call reads. It sees no module.
 can_use_ccache() {
   [[ $action == compile && ${slot[*]} && ${ccache[*]} ]] &&
     [[ ! $has_modules && ! $uncacheable ]] &&
@@ -227,12 +240,12 @@ exec_ccache() {
   export CCACHE_EXTRAFILES=${named_files#:}
   CCACHE_COMPILERCHECK+=$prefix_maps
   # Only the preprocessor and the compiler take a slot, so a direct hit waits for none.
-  export CCACHE_PREFIX=${slot[0]}
+  export CCACHE_PREFIX="${slot[0]} $helpers/side-files" PIPELINES_WRAPPER_PID=$BASHPID
   export CCACHE_PREFIX_CPP="$helpers/preprocess ${slot[0]}"
   if [[ $is_probe ]]; then
     export CCACHE_BASEDIR=$PWD # CMake gives each probe a folder of a new name
   else
-    export CCACHE_STATSLOG=$cell/out/ccache
+    export CCACHE_STATSLOG=$statistics
   fi
   if [[ $mapper ]]; then
     hide_module_flags "${arguments[@]}"
@@ -240,6 +253,38 @@ exec_ccache() {
   # preprocess.c takes a lock on descriptor 99, which lasts until ccache ends.
   exec ccache "$compiler" "${arguments[@]}" 99<>"$locks"
 }
+
+# The compiler drops an inline function that nothing calls, and gcov then knows none of its lines.
+# So this compiles the file once more with all functions kept, and keeps only gcov's notes on it.
+# Those could not be kept in the real object, as they may call what no library of the link defines.
+note_unused_code() {
+  local argument previous='' object=${output%.*}.unused.o
+  if [[ $output == a.out ]]; then
+    object=${source##*/}.unused.o
+  fi
+  set -- "${arguments[@]}"
+  local arguments=() action=compile statistics=/dev/null
+  for argument; do
+    case $previous:$argument in
+      -o:* | -M[FTQ]:* | *:-o* | *:-M* | *:-Wp,-M*) ;; # the real compile's outputs
+      *) arguments+=("$argument") ;;
+    esac
+    previous=$argument
+  done
+  if [[ $compiler == *clang* ]]; then
+    arguments+=(-femit-all-decls)
+  else
+    arguments+=(-fkeep-inline-functions -fkeep-static-functions)
+  fi
+  arguments+=(-w '-fprofile-exclude-files=^/usr/' -c -o "$object")
+
+  if can_use_ccache; then
+    (exec_ccache)
+  else
+    "${slot[@]}" "$compiler" "${arguments[@]}"
+  fi
+  rm -f "$object"
+} &>/dev/null
 
 # Links a program, with the sanitizers' default options if it can. A failure ends the script.
 link_program() {
@@ -294,6 +339,9 @@ if [[ ! $is_probe && $source && $action != other ]]; then
   if [[ $marks && ! $has_modules ]]; then
     arguments+=(-include "$cell/bin/$mark_header")
   fi
+elif [[ $marks && $source && $action == compile && ! $is_surely_probe && ! $has_modules ]]; then
+  # configure may be building a bundled library.
+  arguments+=(-include "$cell/bin/$mark_header" -include "$cell/bin/by-configure.h")
 fi
 # A probe must not find the functions that a sanitizer's runtime brings along.
 if [[ ! $is_probe ]]; then
@@ -306,7 +354,11 @@ if [[ $source && -x $helpers/slot ]]; then
   slot=("$helpers/slot")
 fi
 export PIPELINES_LOCKS=$locks PIPELINES_CORES=$cores
+statistics=$cell/out/ccache
 
+if [[ $notes_unused_code && -f $source && $action != other && ! $is_probe && ! $has_modules ]]; then
+  note_unused_code
+fi
 if can_use_ccache; then
   exec_ccache
 elif [[ $action != link || $is_probe ]]; then

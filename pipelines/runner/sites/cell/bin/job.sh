@@ -1,5 +1,5 @@
 # Runs a job's command, such as `make check`, and reports its tests and the files that it opened.
-# jobs/command.py sends it. It works on a copy of the build's tree, if the job has a build, and so
+# sites/container.py sends it. It works on a copy of the build's tree, if the job has a build, and so
 # can alter nothing that another run sees. With --quick it works in that tree itself.
 #
 # Among its inputs:
@@ -20,6 +20,8 @@ source "${0%/*}/common.sh"
 count_of_tests='(tests|suites|cases) ran|test cases: '
 # A line with which CTest or Meson starts a test's log, as in: 1/4 Test: smoke
 name_of_test='^([0-9/]+ Test|test): '
+# A line of Autotest's summary, as in: All 12 tests were successful.
+summary_of_autotest='^(All )?[0-9]+ tests? (was|were) '
 
 # Ends the script unless the build's tree is the expected one. The token is absent while a build
 # changes the tree, so a copy that overlaps one is caught.
@@ -90,13 +92,15 @@ finish() {
   if [[ $observer ]]; then
     report_part opened stop_watching
   fi
-  # Meson's results, and then the logs of CTest and Meson.
+  # Meson's results, and then the logs of CTest, Meson and Autotest.
   find "$folder" -type f -newer "$state/started" -name testlog.junit.xml \
     -exec cp --parents -t "$out/junit" {} +
   find . -newer "$state/started" \( -name LastTest.log -o -name testlog.txt \) \
     -exec grep -ahE "$name_of_test|$count_of_tests" {} + >"$out/test-logs"
+  find "$folder" -newer "$state/started" -name testsuite.log \
+    -exec grep -ahE "$summary_of_autotest" {} + >>"$out/test-logs"
   report_part automake-tests describe_automake_tests
-  report_part binaries describe_binaries "$state/started"
+  report_part binaries describe_binaries -newer "$state/started"
   send_report "$status" "$folder"
 }
 

@@ -65,7 +65,8 @@ record_call() {
 # Takes bypass.sh off the path on which the host's compiler finds its assembler and its linker.
 leave_out_bypass() {
   COMPILER_PATH=${COMPILER_PATH#"$cell/bin/bypass"}
-  if [[ ! ${COMPILER_PATH#:} ]]; then
+  COMPILER_PATH=${COMPILER_PATH#:}
+  if [[ ! $COMPILER_PATH ]]; then
     unset COMPILER_PATH
   fi
 }
@@ -76,7 +77,7 @@ exec_ccache() {
   export "${ccache[@]}"
   export CCACHE_COMPILERTYPE=nvcc
   export CCACHE_STATSLOG=$cell/out/ccache
-  export CCACHE_PREFIX=$helpers/slot
+  export CCACHE_PREFIX="$helpers/slot $helpers/side-files" PIPELINES_WRAPPER_PID=$BASHPID
   export CCACHE_PREFIX_CPP="$helpers/preprocess $helpers/slot $cell/bin/nvcc-passes"
   # nvcc takes more flags from these variables.
   CCACHE_COMPILERCHECK+=${NVCC_PREPEND_FLAGS:-}/${NVCC_APPEND_FLAGS:-}

@@ -8,7 +8,9 @@
  * now watched. At the end it prints records with a NUL after each, for read_opened in protocol.py:
  *
  *   oPATH  a file of the list, unless the kernel proves that nobody opened it
- *   xPATH  the same, for a program
+ *   xPATH  the same, for a compiled program
+ *   sPATH  the same, for a script
+ *   dPATH  the same, for a shared library
  *   ?PATH  a file that could not be watched
  *   l      a late path was opened
  *
@@ -16,9 +18,12 @@
  * list is read, and so a full queue loses nothing.
  */
 #define _GNU_SOURCE
+#include <elf.h>
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,7 +33,14 @@ enum { ANY_USE = IN_OPEN | IN_ATTRIB | IN_MODIFY | IN_MOVE_SELF };
 enum { NO_WATCH = -1 }; /* as inotify_add_watch returns it */
 
 /* What became of a file. The value is the letter of its record. */
-enum verdict { UNTOUCHED = 0, OPENED = 'o', OPENED_PROGRAM = 'x', UNWATCHED = '?' };
+enum verdict {
+    UNTOUCHED = 0,
+    OPENED = 'o',
+    OPENED_PROGRAM = 'x',
+    OPENED_SCRIPT = 's',
+    OPENED_LIBRARY = 'd',
+    UNWATCHED = '?',
+};
 
 struct file {
     struct file *next;
@@ -94,6 +106,66 @@ static void watch_late_paths(void)
     }
 }
 
+/* Says whether the dynamic segment of a 64-bit file has the flag of a program. */
+static bool has_pie_flag(int file, const Elf64_Phdr *segment)
+{
+    const Elf64_Xword pie = 0x08000000; /* DF_1_PIE, which an old elf.h lacks */
+    Elf64_Dyn entry;
+    for (Elf64_Off at = 0; at < segment->p_filesz; at += sizeof entry) {
+        if (pread(file, &entry, sizeof entry, segment->p_offset + at) != sizeof entry)
+            break;
+        if (entry.d_tag == DT_FLAGS_1)
+            return entry.d_un.d_val & pie;
+    }
+    return false;
+}
+
+/*
+ * Says whether a position-independent ELF file is a program, and not a library. A program names a
+ * dynamic linker, or if it is static, has a flag that says so.
+ */
+static bool is_program(int file, const unsigned char *start)
+{
+    bool is_64_bit = start[EI_CLASS] == ELFCLASS64;
+    const Elf64_Ehdr *wide = (const Elf64_Ehdr *)start;
+    const Elf32_Ehdr *narrow = (const Elf32_Ehdr *)start;
+    off_t offset = is_64_bit ? wide->e_phoff : narrow->e_phoff;
+    int entry_size = is_64_bit ? wide->e_phentsize : narrow->e_phentsize;
+    int entries = is_64_bit ? wide->e_phnum : narrow->e_phnum;
+
+    for (int index = 0; index < entries; index++) {
+        Elf64_Phdr segment = {0}; /* its type is at the same place in the narrow form */
+        if (pread(file, &segment, sizeof segment, offset + index * entry_size) < 0)
+            break;
+        if (segment.p_type == PT_INTERP)
+            return true;
+        if (segment.p_type == PT_DYNAMIC && is_64_bit)
+            return has_pie_flag(file, &segment);
+    }
+    return false;
+}
+
+/* Tells from its first bytes what kind of file was opened. A name or a mode would prove nothing. */
+static enum verdict kind_of(const char *path)
+{
+    Elf64_Ehdr header = {0}; /* its first fields are at the same places in the narrow form */
+    enum verdict kind = OPENED;
+    int file = open(path, O_RDONLY | O_NONBLOCK);
+
+    if (read(file, &header, sizeof header) < 2) {
+        kind = OPENED;
+    } else if (memcmp(header.e_ident, "#!", 2) == 0) {
+        kind = OPENED_SCRIPT;
+    } else if (memcmp(header.e_ident, ELFMAG, SELFMAG) == 0) {
+        if (header.e_type == ET_EXEC)
+            kind = OPENED_PROGRAM;
+        else if (header.e_type == ET_DYN)
+            kind = is_program(file, header.e_ident) ? OPENED_PROGRAM : OPENED_LIBRARY;
+    }
+    close(file);
+    return kind;
+}
+
 /* Ends the watch on a file, and says what became of the file. */
 static enum verdict end_watch(const struct file *file)
 {
@@ -107,7 +179,7 @@ static enum verdict end_watch(const struct file *file)
         return OPENED; /* even with no event: a file hears nothing when its folder is renamed */
     if (!had_event)
         return UNTOUCHED;
-    return (status.st_mode & S_IXUSR) ? OPENED_PROGRAM : OPENED;
+    return kind_of(file->path);
 }
 
 static void print_records(void)

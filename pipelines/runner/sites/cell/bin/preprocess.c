@@ -3,9 +3,9 @@
  * compiler.sh and nvcc.sh name it in CCACHE_PREFIX_CPP. When it fails, ccache compiles with no cache.
  *
  * The preprocessor's output alone is not enough, since warnings depend on comments and layout too.
- * So the text of the project's own files is added. Macros that are a plain number or string are left
- * out of that text, since they show wherever they are used: a new version in config.h recompiles
- * only its users.
+ * So the text of the project's own files is added. Of a macro that is a plain number or string, only
+ * the name is, since its value shows wherever it is used: a new version in config.h recompiles only
+ * its users.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -158,7 +158,15 @@ static bool is_plain_macro(const char *line)
         || fnmatch(COMMENTED_UNDEF, line, FNM_EXTMATCH) == 0;
 }
 
-/* Emits the text of one of the project's files, without the macros that cannot matter. */
+/* Cuts a plain macro's line down to its name. The line must stay, as warnings count lines. */
+static char *name_of_plain_macro(char *line)
+{
+    char *name = strchr(strchr(line, '#'), ' ') + 1;
+    *strchr(name, ' ') = '\0';
+    return name;
+}
+
+/* Emits the text of one of the project's files, without the values that cannot matter. */
 static void emit_file(const char *path)
 {
     char *line = NULL;
@@ -173,6 +181,8 @@ static void emit_file(const char *path)
             refuse_directive(line, "embed");
         if (all_macros_matter || !is_plain_macro(line))
             emit("|", line);
+        else
+            emit("|#", name_of_plain_macro(line));
     }
     fclose(file);
 }

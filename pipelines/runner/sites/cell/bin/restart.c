@@ -1,19 +1,32 @@
 /*
  * Starts each of the project's programs again under a tool such as valgrind. Supervisor in
- * checks/instruments/base.py preloads it into every program of a job, so it makes no difference
- * what calls a test: make, CTest, libtool's wrapper or another test.
+ * checks/instruments/preloading.py preloads it into every program of a job, so it makes no
+ * difference what calls a test: make, CTest, libtool's wrapper or another test.
  *
- * It is compiled with two macros. ROOT is the folder under which the project's programs lie, and
- * LAUNCHER is the script that runs its arguments under the tool.
+ * A program of the system may load a plugin of the project's. That shows only when it is too late
+ * to start again, so such a *host* is noted, and is started under the tool in the job's next run.
+ *
+ * It is compiled with these macros:
+ *   ROOT      the folder under which the project's programs lie
+ *   LAUNCHER  the script that runs its arguments under the tool
+ *   REPORTS   the folder for the notes of hosts
+ *   HOSTS     the fingerprints of the hosts that an earlier run has noted
  */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Says whether a program, given by its real path, lies under ROOT and is no probe of configure. */
-static bool belongs_to_project(const char *program)
+static char fingerprint[17]; /* of this process's command line, if the process is not watched */
+
+/* Says whether a file, given by its real path, lies under ROOT and is neither ours nor a probe. */
+static bool belongs_to_project(const char *path)
 {
     char root[PATH_MAX];
     size_t length;
@@ -21,9 +34,9 @@ static bool belongs_to_project(const char *program)
     if (!realpath(ROOT, root))
         return false;
     length = strlen(root);
-    if (strncmp(program, root, length) != 0 || program[length] != '/')
+    if (strncmp(path, root, length) != 0 || path[length] != '/')
         return false;
-    return strcmp(strrchr(program, '/'), "/conftest") != 0;
+    return !strstr(path + length, "/.cell/") && strcmp(strrchr(path, '/'), "/conftest") != 0;
 }
 
 /* Says whether this process already runs under a tool. A test may start valgrind by itself. */
@@ -44,21 +57,71 @@ static bool leads_to(const char *name, const char *program)
     return strchr(name, '/') && realpath(name, real_path) && strcmp(real_path, program) == 0;
 }
 
+/* Hashes a command line. The program alone would not do: of all shells, one loads the plugin. */
+static void take_fingerprint(char **argv)
+{
+    unsigned long long hash = 5381;
+    const char *letter;
+
+    for (; *argv; argv++) {
+        for (letter = *argv; *letter; letter++)
+            hash = (hash * 1099511628211ULL) ^ (unsigned char)*letter;
+    }
+    snprintf(fingerprint, sizeof fingerprint, "%016llx", hash);
+}
+
+/* Notes one loaded library, if it is the project's, in a file that is named for this host. */
+static int note_if_plugin(struct dl_phdr_info *library, size_t size, void *unused)
+{
+    char path[PATH_MAX], note_path[PATH_MAX];
+    int note;
+
+    if (!library->dlpi_name[0] || !realpath(library->dlpi_name, path) || !belongs_to_project(path))
+        return 0;
+    snprintf(note_path, sizeof note_path, "%s/host.%s.txt", REPORTS, fingerprint);
+    note = open(note_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    dprintf(note, "%s\n", path);
+    close(note);
+    return 0;
+}
+
+/* A plugin is either still loaded at the end, or else it goes by dlclose. */
+__attribute__((destructor)) static void note_plugins(void)
+{
+    if (fingerprint[0])
+        dl_iterate_phdr(note_if_plugin, NULL);
+}
+
+int dlclose(void *handle)
+{
+    int (*real_dlclose)(void *) = dlsym(RTLD_NEXT, "dlclose");
+
+    note_plugins();
+    return real_dlclose(handle);
+}
+
 /* The C library gives a constructor the same arguments as main. */
 __attribute__((constructor)) static void restart(int argc, char **argv)
 {
     char program[PATH_MAX];
     char *command[argc + 2]; /* LAUNCHER, the arguments, and NULL */
-    bool was_restarted;
+    const char *restarted = getenv("PIPELINES_RESTARTED");
 
-    if (argc == 0 || !realpath("/proc/self/exe", program) || !belongs_to_project(program))
+    if (argc == 0 || !realpath("/proc/self/exe", program))
         return;
-
-    /* The variable is meant for this process alone, as its children must be restarted too. */
-    was_restarted = getenv("PIPELINES_RESTARTED") != NULL;
-    unsetenv("PIPELINES_RESTARTED");
-    if (was_restarted || is_supervised())
+    if (restarted) {
+        /* We are the launcher, the tool, or at last the program, whose children restart too. */
+        if (is_supervised() && (strcmp(restarted, program) == 0 || belongs_to_project(program)))
+            unsetenv("PIPELINES_RESTARTED");
         return;
+    }
+    if (is_supervised())
+        return;
+    if (!belongs_to_project(program)) {
+        take_fingerprint(argv);
+        if (!strstr(HOSTS, fingerprint))
+            return;
+    }
     setenv("PIPELINES_RESTARTED", program, 1);
 
     command[0] = LAUNCHER;

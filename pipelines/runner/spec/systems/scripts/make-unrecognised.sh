@@ -1,22 +1,40 @@
-# Prints each of its arguments, such as MPI=1, that sets a variable which no makefile mentions.
-# make itself takes any NAME=value in silence.
+# Prints each of its arguments, such as MPI=1, that sets a variable which nothing mentions: neither a
+# makefile that make has read, nor one of make's own rules, nor a script. make itself takes any
+# NAME=value in silence. This runs after the build, in the folder above build/.
+#
+# $PIPELINES_MAKE_NOTES names the notes that each make has left; see make.py.
+# $PIPELINES_SCRIPTS lists the scripts that the build ran, one on a line. Without it, all count.
+declare PIPELINES_MAKE_NOTES
 
 assignment='^([A-Za-z_][A-Za-z0-9_]*)[+:?]*=' # MPI=1, CFLAGS+=-g
-used_by_built_in_rules='^((C|CXX|CPP|LD|AR)FLAGS|LDLIBS|AR|SHELL)$'
 
-# is_mentioned NAME: succeeds if a file that make may read has this word.
-is_mentioned() {
-  # What is opened here counts as used by the build, so the likely files come first.
-  grep -rqIw --include=*[Mm]akefile* --include=*.mk -e "$1" src ||
-    grep -rqIw --exclude-dir=.git --exclude=*.{yaml,yml,md,c,h,cc,cpp,cu} -e "$1" src build
+list_scripts() {
+  if [[ ${PIPELINES_SCRIPTS+set} ]]; then
+    printf '%s\n' "$PIPELINES_SCRIPTS"
+  else
+    grep -rlI -m 1 '^#!' build
+  fi
 }
 
-for option in "$@"; do
-  if [[ ! $option =~ $assignment ]]; then
-    continue
-  fi
-  name=${BASH_REMATCH[1]}
-  if [[ ! $name =~ $used_by_built_in_rules ]] && ! is_mentioned "$name"; then
-    echo "$option"
-  fi
-done
+# Prints the text in which a variable may be used, without comments.
+print_rules() {
+  env -i PATH="$PATH" make --print-data-base --file /dev/null 2>/dev/null
+  { sed -n 's/^makefile //p' "$PIPELINES_MAKE_NOTES" && list_scripts; } | sort -u | xargs -r -d '\n' cat
+}
+
+# list_unmentioned OPTION…: prints those whose variable is not in the rules.
+list_unmentioned() {
+  local option rules
+  rules=$({ print_rules 2>/dev/null || true; } | tr -d '\0' | sed 's/\(^\|[[:space:]]\)#.*//')
+  for option; do
+    if [[ $option =~ $assignment ]] && ! grep -qw -e "${BASH_REMATCH[1]}" <<<"$rules"; then
+      echo "$option"
+    fi
+  done
+}
+
+if [[ $(list_unmentioned "$@") ]]; then
+  # A variable may be for the tests alone. A dry run reads their makefiles.
+  (cd build && make --dry-run --keep-going "$@" check test) &>/dev/null || true
+  list_unmentioned "$@"
+fi
