@@ -101,7 +101,12 @@ def mixed(name: str, folder: Path, commits: int, seed: int, *, with_cuda: bool =
     Project(folder).commit(
         {
             "project": {"system": library.system},
-            "settings": {"configure": library.options, "env": {"CONFIG_SHELL": "/bin/bash"}},
+            "settings": {
+                "configure": library.options,
+                "env": {"CONFIG_SHELL": "/bin/bash"},
+                "checks": {"cuda": False},  # these libraries only have CUDA on their paths
+            },
+            "paths-ignore": ["**.md"],
             "axes": (axes | {"cuda": ["none", "12.6", "13.0"]}) if with_cuda else axes,
             "overrides": [includes] if with_cuda else [],
             "jobs": ["unit"],

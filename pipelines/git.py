@@ -241,6 +241,14 @@ class Repository:
         untracked = self.run("ls-files", "-z", "--others", "--exclude-standard")
         return sorted({*names(tracked), *names(untracked)})
 
+    def submodules_changed_since(self, commit: str) -> list[str]:
+        """List the submodules that have been moved, edited, added or removed since a commit."""
+        options = ("--raw", "--no-renames", "--no-relative", "--ignore-submodules=none")
+        # Each file has two items: ":160000 160000 1a2b3c4 5d6e7f8 M", and then its name.
+        items = names(self.run("diff", "-z", *options, commit, "--"))
+        changes = zip(items[::2], items[1::2], strict=True)
+        return [name for modes, name in changes if "160000" in modes.removeprefix(":").split()[:2]]
+
     def export(self, commit: str, tags: Mapping[str, str], source: Path, into: Path) -> None:
         """Make `into`/.git a repository of its own, for a copy of the folder `source`."""
         object_format = self.run("rev-parse", "--show-object-format").strip()

@@ -21,6 +21,7 @@ from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.provisions import Choices, Provision, guesses
 from pipelines.project.project import Project
 from pipelines.results.result import Result
+from pipelines.runner.checks.claims.cuda import suggested_options
 from pipelines.triage.missing import missing_in, probed_in_vain
 
 _PACKAGES_PATH = ("settings", "packages")
@@ -139,6 +140,7 @@ def repairs_for(situation: Situation) -> Iterator[Repair]:
 
     if situation.failure:
         yield from _mark_gpu_tests(situation, situation.failure)
+        yield from _turn_on_cuda(situation, situation.failure)
         yield from _add_include_folder(situation)
         yield from _install_optional_dependency(situation)
         yield from _install_what_configure_probed(situation)
@@ -219,6 +221,14 @@ def _mark_gpu_tests(situation: Situation, failure: Result) -> Iterator[Repair]:
         Edit(("jobs", "unit", "run"), f"{ctest} -E {pattern}", "the tests that need no GPU"),
     )
     yield Repair(edits, is_certain=True)
+
+
+def _turn_on_cuda(situation: Situation, failure: Result) -> Iterator[Repair]:
+    """Try each option that the failure of a CUDA cell without CUDA has named."""
+    if "none" in situation.project.config.axes.get("cuda", {}):
+        return  # The option would reach the cells without CUDA too.
+    for option in suggested_options(failure.fix or ""):
+        yield _repair(Edit(_CONFIGURE_PATH, option, "without it, no CUDA is used", adds=True))
 
 
 def _add_include_folder(situation: Situation) -> Iterator[Repair]:

@@ -1,6 +1,7 @@
 """Path filters, in GitHub's syntax and with its meaning: `?` and `+` act as in a regex."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class PathFilter:
         is_included = self.paths is None or matches(self.paths, path)
         return is_included and not matches(self.ignore or (), path)
 
+    def may_select_under(self, folder: str) -> bool:
+        """Return whether a change to some file in this folder could start the job."""
+        is_included = self.paths is None or _may_match_under(self.paths, folder)
+        return is_included and not _all_match_under(self.ignore or (), folder)
+
 
 def matches(patterns: Sequence[str], path: str) -> bool:
     """Return whether patterns select a path. The last that matches decides, and `!` negates."""
@@ -43,6 +49,37 @@ def matches(patterns: Sequence[str], path: str) -> bool:
         if _compile(pattern.removeprefix("!")).fullmatch(path):
             return not pattern.startswith("!")
     return False
+
+
+def _may_match_under(patterns: Sequence[str], folder: str) -> bool:
+    for pattern in reversed(patterns):
+        if pattern.startswith("!"):
+            if _covers(pattern.removeprefix("!"), folder):
+                return False
+        elif _reaches_into(pattern, folder):
+            return True
+    return False
+
+
+def _all_match_under(patterns: Sequence[str], folder: str) -> bool:
+    for pattern in reversed(patterns):
+        if pattern.startswith("!"):
+            if _reaches_into(pattern.removeprefix("!"), folder):
+                return False
+        elif _covers(pattern, folder):
+            return True
+    return False
+
+
+def _reaches_into(pattern: str, folder: str) -> bool:
+    """Return whether a pattern could match a file in a folder: some start of it matches that."""
+    starts = itertools.accumulate(_TOKEN.findall(pattern))
+    return any(_compile(start).fullmatch(f"{folder}/") for start in starts)
+
+
+def _covers(pattern: str, folder: str) -> bool:
+    """Return whether a pattern matches every file in a folder."""
+    return pattern.endswith("**") and bool(_compile(pattern).fullmatch(f"{folder}/"))
 
 
 def escape(path: str) -> str:

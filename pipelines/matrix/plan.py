@@ -13,6 +13,7 @@ from pipelines.matrix.choice import Choice, Chosen, choose
 from pipelines.matrix.jobs import JobVariant
 from pipelines.matrix.kinds import BUILD
 from pipelines.matrix.matrix import Matrix
+from pipelines.matrix.paths import PathFilter
 from pipelines.support.text import count, suggest
 
 DEFAULT_TIMEOUT = 3600.0
@@ -109,6 +110,14 @@ class Changes:
     doubt: str | None = None
     """If set, the reason why every job must run, whatever its path filter."""
     base: str | None = None
+    submodules: Sequence[str] = ()
+    """Those of the files that are submodules, in which any file may have changed."""
+
+    def first_selected(self, path_filter: PathFilter) -> str | None:
+        """Return a change that a filter selects, or None if it selects none."""
+        files = filter(path_filter.selects, self.files)
+        submodules = filter(path_filter.may_select_under, self.submodules)
+        return next(files, None) or next(submodules, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -249,9 +258,9 @@ def _apply_path_filter(job: JobVariant, changes: Changes) -> _FilterDecision:
         return _FilterDecision(runs=True, reason=f"runs: {changes.doubt}")
     if not changes.files:
         return _FilterDecision(runs=False, reason="does not run: nothing changed")
-    for path in changes.files:
-        if job.path_filter.selects(path):
-            return _FilterDecision(runs=True, reason=f"runs: {path} changed")
+    path = changes.first_selected(job.path_filter)
+    if path:
+        return _FilterDecision(runs=True, reason=f"runs: {path} changed")
     files = count(len(changes.files), "changed file")
     return _FilterDecision(runs=False, reason=f"does not run: its filters leave out {files}")
 

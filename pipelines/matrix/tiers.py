@@ -74,6 +74,7 @@ class Tiers:
         self._cells: dict[_CellKey, Cell] = {}
         self._members: dict[str, list[Cell]] = {}
         self._resolved: dict[str, TierCells] = {}
+        self._expanded_rows: list[_ExpandedRow] = []
 
         self._rows: dict[str, list[Selector]] = {}
         for name, tier in self._specs.items():
@@ -94,6 +95,7 @@ class Tiers:
                 for row in rows_of[tier]:
                     keys.update(row.keys)
             self._members[name] = [self._cell(key) for key in self._in_declared_order(keys)]
+            self._expanded_rows += rows_of[name]
             for row in rows_of[name]:
                 cells = [self._cell(key) for key in row.keys]
                 self._check_row(name, row.selector, cells, problems)
@@ -129,7 +131,7 @@ class Tiers:
         return self._resolved[name]
 
     def vanished(self) -> Iterator[str]:
-        """Yield a message for each value and job that runs in no cell for want of a toolchain.
+        """Yield a message for each value, job and spelled-out cell that lacks a toolchain to run.
 
         The project asked for these and did not exclude them, so they must not vanish in silence.
         """
@@ -147,12 +149,28 @@ class Tiers:
                 cells_of[label] = [cell for cell in members if job.when.matches(cell.values)]
 
         for label, cells in cells_of.items():
-            missing_parts = []
-            for cell in cells:
-                if cell.missing_part and not cell.exclusion:
-                    missing_parts.append(cell.missing_part)
-            if missing_parts and all(cell.drop_reason for cell in cells):
-                yield f"{label} runs in no cell, as {min(missing_parts)}"
+            missing_part = _part_that_drops_all(cells)
+            if missing_part:
+                yield f"{label} runs in no cell, as {missing_part}"
+        for named, cells in self._spelled_out():
+            missing_part = _part_that_drops_all(cells)
+            is_told = any(_part_that_drops_all(cells_of[value]) for value in named)
+            if missing_part and not is_told:
+                yield f"a row asks for {' with '.join(named)}, but {missing_part}"
+
+    def _spelled_out(self) -> Iterable[tuple[tuple[str, ...], list[Cell]]]:
+        """Group the cells of each row by the values that the row names exactly, and not by `*`."""
+        groups: dict[tuple[str, ...], list[Cell]] = {}
+        for row in self._expanded_rows:
+            of_row: dict[tuple[str, ...], list[Cell]] = {}
+            for cell in map(self._cell, row.keys):
+                named = [pair for pair in cell.values.items() if pair in row.selector.literals]
+                label = tuple(f"{axis} {value}" for axis, value in named)
+                of_row.setdefault(label, []).append(cell)
+            for label, cells in of_row.items():
+                if label and (label not in groups or _part_that_drops_all(cells)):
+                    groups[label] = cells
+        return groups.items()
 
     def _compile(self, specs: Iterable[SelectorSpec], problems: Problems) -> list[Selector]:
         return [compile_selector(spec, self._axes, problems) for spec in specs]
@@ -271,3 +289,11 @@ class Tiers:
 
 def _matching_indices(selector: Selector, cells: Sequence[Cell]) -> list[int]:
     return [index for index, cell in enumerate(cells) if selector.matches(cell.values)]
+
+
+def _part_that_drops_all(cells: Sequence[Cell]) -> str | None:
+    """Say what the catalogue lacks, if none of these cells runs and not all were excluded."""
+    if not all(cell.drop_reason for cell in cells):
+        return None
+    parts = [cell.missing_part for cell in cells if cell.missing_part and not cell.exclusion]
+    return min(parts, default=None)

@@ -1,11 +1,12 @@
 """What has changed since a commit, for path filters. In any doubt, everything has."""
 
+import dataclasses
 import os
 from pathlib import Path
 
 from pipelines.git import GitError, Repository
 from pipelines.matrix.matrix import Matrix
-from pipelines.matrix.paths import escape, matches
+from pipelines.matrix.paths import PathFilter, escape
 from pipelines.matrix.plan import Changes
 from pipelines.matrix.validation import settings_layers, setup_files
 from pipelines.project.dockerfile import copied_patterns
@@ -31,14 +32,17 @@ def changes_since(project: Project, ref: str) -> Changes:
         return Changes(doubt=f'"{ref}" is unknown, or shares no history with HEAD')
     try:
         files = repository.changed_since(base)
+        submodules = repository.submodules_changed_since(base)
     except GitError as error:
         return Changes(doubt=error.cause)
 
-    inputs = input_patterns(project)
-    for name in files:
-        if matches(inputs, name):
-            return Changes(files, doubt=f"{name} changed, and every job depends on it", base=base)
-    return Changes(files, base=base)
+    # git lists a repository that it does not track with a slash.
+    submodules += [name.removesuffix("/") for name in files if name.endswith("/")]
+    changes = Changes(files, base=base, submodules=submodules)
+    name = changes.first_selected(PathFilter(tuple(input_patterns(project))))
+    if name:
+        return dataclasses.replace(changes, doubt=f"{name} changed, and every job depends on it")
+    return changes
 
 
 def matrix_at(project: Project, ref: str) -> Matrix | None:

@@ -196,12 +196,13 @@ def take_snapshot(folder: Path, *, with_git: bool = False) -> Iterator[Snapshot]
         yield Snapshot(folder, Path(scratch), spool, with_git=with_git)
 
 
-def list_with_stat_cache(folder: Path, memory: Path, *, with_git: bool = False) -> Sources:
+def list_with_stat_cache(folder: Path, cache: Path, *, with_git: bool = False) -> Sources:
     """List the sources, reading only files whose inode, size or times have changed.
 
-    The stat cache is kept in the file `memory`. Unlike its mtime, a file's ctime cannot be set
+    The stat cache is kept in the `cache` folder. Unlike its mtime, a file's ctime cannot be set
     back.
     """
+    memory = cache / "engines/stat-cache" / digest(str(folder))[:24]
     old_entries = _read_stat_cache(memory)
     new_entries = {}
     settled_before = time.time_ns() - _SETTLED_NANOSECONDS

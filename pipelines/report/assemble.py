@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from pipelines.git import GitError
 from pipelines.matrix.plan import RunId
 from pipelines.project.changed_lines import changed_lines
 from pipelines.project.project import Project
-from pipelines.project.uncommitted import edited_since
 from pipelines.report.commands import Commands
 from pipelines.report.html import render_html
 from pipelines.report.junit import render_junit
@@ -162,18 +161,6 @@ def unscanned(folder: Path, plan: StoredPlan) -> list[Result]:
     """List the passed runs that compiled, but did not record which `#if` branches they took."""
     stored = _read_runs(folder, plan)
     return without_branch_scan(stored.results, stored.untaken)
-
-
-def edits_after_runs(project: Project, plan: StoredPlan, outputs: Iterable[Path]) -> list[str]:
-    """List the files that changed since the plan was run, if it was run in this checkout."""
-    local_path = project.output / PLAN_FILE
-    if local_path.exists():
-        local_plan = read_plan(local_path)
-        if local_plan.id == plan.id:
-            plan = local_plan
-    if plan.uncommitted is None:
-        return []
-    return edited_since(project, plan.uncommitted, outputs)
 
 
 def _read_runs(folder: Path, plan: StoredPlan) -> _StoredRuns:

@@ -69,6 +69,8 @@ def _row(result: Result, figure: Measurement) -> list[str]:
     change = []
     if figure.change:
         change.append(figure.change)
+    elif figure.has_max_regression and figure.base is None:
+        change.append("not compared")
     if figure.fault:
         change.append(_FAULT_TEXT[figure.fault])
     return [

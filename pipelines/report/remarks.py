@@ -21,6 +21,7 @@ def remarks(report: Report) -> list[str]:
     lines = [
         *(f"Red: {objection}" for objection in report.objections),
         *(f"Not judged: {threshold}" for threshold in report.unjudged),
+        *_metrics_not_compared(results),
         *_flaky_runs(results),
         *_skipped_runs(results),
         *_emulated_cells(results),
@@ -37,6 +38,14 @@ def remarks(report: Report) -> list[str]:
 
 def _run_names(results: Sequence[Result]) -> str:
     return comma_separated((describe(result.id) for result in results), _MOST_RUNS_NAMED)
+
+
+def _metrics_not_compared(results: Sequence[Result]) -> Iterator[str]:
+    for result in results:
+        metrics = dict.fromkeys(measurement.metric for measurement in result.not_compared)
+        if metrics and result.against and result.status == "passed":
+            subject = f"{comma_separated(metrics)} of {describe(result.id)}"
+            yield f"Not compared: {subject}, as the base commit gave no value"
 
 
 def _flaky_runs(results: Sequence[Result]) -> Iterator[str]:

@@ -66,19 +66,14 @@ class StoredPlan(msgspec.Struct, frozen=True, kw_only=True):
     """The commit of each dependency, so that all shards build the same code."""
     refresh: bool = False
     uncommitted: dict[str, str] | None = None
-    """For a plan that was run in this checkout: a hash of each uncommitted file."""
+    """A hash of each uncommitted file. Only a plan that an earlier release has run has this."""
 
     def owns(self, result: Result) -> bool:
         """Say whether a result was made under this plan, and at its commit."""
         return (result.plan, result.commit) == (self.id, self.commit)
 
 
-def stored_plan(
-    plan: Plan,
-    commit: str | None,
-    plan_id: str | None = None,
-    uncommitted: dict[str, str] | None = None,
-) -> StoredPlan:
+def stored_plan(plan: Plan, commit: str | None, plan_id: str | None = None) -> StoredPlan:
     """Convert a plan to its stored form, with a random id unless `plan_id` is given."""
     return StoredPlan(
         id=plan_id or uuid.uuid4().hex,
@@ -87,7 +82,6 @@ def stored_plan(
         base=plan.base,
         runs=[PlannedRun.of(run.id) for run in plan.runs],
         why=plan.why,
-        uncommitted=uncommitted,
     )
 
 

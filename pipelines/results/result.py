@@ -134,6 +134,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     base_values: tuple[float, ...] = ()
     """The base commit's value from each of the same pairs."""
     fault: Literal["limit", "regression", "noise"] | None = None
+    has_max_regression: bool = False
 
     @property
     def change(self) -> str:
@@ -270,6 +271,16 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def tests_that(self, status: CaseStatus) -> list[str]:
         """List the names of the test cases that ended with a status."""
         return [case.name for case in self.cases if case.status == status]
+
+    @property
+    def has_max_regression(self) -> bool:
+        return any(measurement.has_max_regression for measurement in self.metrics)
+
+    @property
+    def not_compared(self) -> list[Measurement]:
+        """The measurements whose max-regression was not judged, for want of the base's value."""
+        limited = [measurement for measurement in self.metrics if measurement.has_max_regression]
+        return [measurement for measurement in limited if measurement.base is None]
 
     def passed_after(self, failure: "Result") -> "Result":
         """Return this pass marked as flaky, with the cause of the earlier attempt's `failure`.

@@ -51,6 +51,10 @@ class Gate:
     """The commit that is checked out."""
     edited: Sequence[str] = ()
     """Files that have changed since the runs."""
+    known_failures: Sequence[RunId] = ()
+    """Runs that the plan lacks, and that last failed on these very sources."""
+    against: str | None = None
+    """The commit with which the user has asked to compare."""
     vanished: Sequence[str] = ()
     """A message for each thing that matrix.yaml names, and that no plan can include."""
     upstream: Mapping[str, str] = field(default_factory=dict)
@@ -98,6 +102,7 @@ def judge(plan: StoredPlan, results: Iterable[Result], gate: Gate | None = None)
         objections += _gate_objections(plan, gate)
         objections += _partial_run_objections(counted)
         objections += _finding_objections(gate, counted)
+        objections += _regression_objections(gate, counted)
         for threshold in _unjudged_thresholds(gate, counted):
             if threshold.is_excused:
                 unjudged.append(f"{threshold.name}, as {threshold.reason}")
@@ -153,6 +158,9 @@ def _gate_objections(plan: StoredPlan, gate: Gate) -> Iterator[str]:
         yield f"the runs were at {ran}, and the checkout is at {now}; run them again"
     elif gate.edited:
         yield f"{comma_separated(gate.edited, _MOST_NAMED)} changed after the runs; run them again"
+    if gate.known_failures:
+        failed = comma_separated(map(describe, gate.known_failures), _MOST_NAMED)
+        yield f"{failed} last failed on these very sources, and must be run again"
     yield from gate.vanished
     # A skipped job is judged by its missing results, so an empty plan stays green.
     for job, ending in gate.upstream.items():
@@ -188,6 +196,17 @@ def _finding_objections(gate: Gate, results: Sequence[Result]) -> Iterator[str]:
         if not gate.known_findings:
             objection += ", as no base commit shows that any is old"
         yield objection
+
+
+def _regression_objections(gate: Gate, results: Sequence[Result]) -> Iterator[str]:
+    """Object to a max-regression that ran without the base that the gate was given."""
+    if not gate.against:
+        return
+    with_limit = [result for result in results if result.has_max_regression]
+    unjudged = [result for result in with_limit if result.against != gate.against]
+    if unjudged:
+        base = _short_commit(gate.against)
+        yield f"max-regression was not judged in {_names(unjudged)}; run with --against {base}"
 
 
 def _coverage_objections(thresholds: Thresholds, coverage: Coverage) -> Iterator[str]:

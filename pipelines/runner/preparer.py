@@ -12,6 +12,7 @@ from pipelines.matrix.cells import Cell
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.plan import Run
 from pipelines.matrix.provisions import Choices
+from pipelines.project.listing import Listing
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, Sources, list_with_stat_cache, take_snapshot
 from pipelines.results.result import Result
@@ -31,7 +32,6 @@ from pipelines.runner.spec.resolver import Resolver
 from pipelines.support import secrets
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
-from pipelines.support.text import digest
 
 
 class RunPreparer:
@@ -63,9 +63,17 @@ class RunPreparer:
     @cached_property
     def listed(self) -> Sources:
         """The sources' hashes without a copy, which is all that a cached run needs."""
-        source = self.project.source
-        memory = self.options.cache / "engines/stat-cache" / digest(str(source))[:24]
-        return list_with_stat_cache(source, memory, with_git=self.project.config.project.git)
+        with_git = self.project.config.project.git
+        return list_with_stat_cache(self.project.source, self.options.cache, with_git=with_git)
+
+    @property
+    def sources_used(self) -> Listing:
+        """The sources that the runs have had. A file edited between the two looks matches none."""
+        listed = self.listed.listing
+        if "snapshot" not in vars(self):
+            return listed
+        edited = {name for name, _ in listed.states.items() ^ self.snapshot.listing.states.items()}
+        return Listing({**listed.states, **dict.fromkeys(edited, "edited during the command")})
 
     def spec(self, run: Run) -> RunSpec:
         if run not in self._specs:

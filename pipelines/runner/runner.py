@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from pipelines.matrix.plan import Plan
+from pipelines.project import checkout
 from pipelines.project.project import Project
-from pipelines.project.uncommitted import uncommitted_files, with_new_outputs
+from pipelines.results.known_failures import KnownFailures
 from pipelines.results.plans import StoredPlan, stored_plan, write_plan
 from pipelines.results.result import Result
 from pipelines.results.storage import prepare_output
@@ -47,6 +48,7 @@ class Runner:
         """Give each run one result, also after an interrupt. `plan_id` names a stored plan."""
         project = self._project
         stored = self._store(plan, plan_id)
+        self._record_sources(stored)  # now too, as the command may be killed
         quick = self.preparer.options.quick
         recorder = Recorder(stored, project.output, finished, self._progress.say, quick=quick)
         PlanRun(plan, self.preparer, self._executor, recorder, self._progress).carry_out()
@@ -55,9 +57,11 @@ class Runner:
             cell = self.preparer.spec(run).cell
             if cell and run.is_build:
                 write_editor_copy(self.preparer.files(run), cell, project.source)
-        if not all(run.cell for run in plan.runs):  # those jobs write into the checkout
-            uncommitted = with_new_outputs(project, stored.uncommitted or {})
-            write_plan(project.output, replace(stored, uncommitted=uncommitted))
+        has_run_in_checkout = not all(run.cell for run in plan.runs)
+        record = self._record_sources(stored, takes_new_files=has_run_in_checkout)
+        failures = KnownFailures(project.output, project.file, record.digest)
+        for result in recorder.results.values():
+            failures.note(result)
         return judge(stored, recorder.results.values())
 
     def run_to_end(
@@ -79,17 +83,36 @@ class Runner:
         """Check the plan's input, and write down for the gate what is about to run."""
         project = self._project
         commit = in_background(lambda: project.commit)
-        # This comes before the sources are read, so that an edit between the two is seen.
-        uncommitted = uncommitted_files(project)
         for run in plan.runs:  # Both raise for wrong input, which so shows before any build.
             _ = self.preparer.spec(run), run.allowance
-        stored = stored_plan(plan, commit.result(), plan_id, uncommitted)
+        stored = stored_plan(plan, commit.result(), plan_id)
         stored = replace(stored, dependencies=self.preparer.resolver.remotes.pins)
         if plan.runs:
             for warning in self.preparer.listed.warnings:
                 self._progress.say(f"warning: {warning}")
         write_plan(project.output, stored)
         return stored
+
+    def _record_sources(
+        self, stored: StoredPlan, *, takes_new_files: bool = False
+    ) -> checkout.CheckoutRecord:
+        """Write down which files the plan ran on.
+
+        A job in the checkout leaves files there. After one, untracked files count as they are now.
+        """
+        project = self._project
+        cache = self.preparer.options.cache
+        before = checkout.read_record(project)
+        states = checkout.states_of(project, cache, self.preparer.sources_used)
+        if takes_new_files:
+            tracked = checkout.tracked_files(project)
+            now = checkout.states_of(project, cache)
+            states = {name: state for name, state in states.items() if name in tracked}
+            states |= {name: state for name, state in now.items() if name not in tracked}
+        outputs = frozenset(checkout.own_outputs(project, before.outputs))
+        record = checkout.CheckoutRecord(plan=stored.id, states=states, outputs=outputs)
+        checkout.write_record(project, record)
+        return record
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import os
 import selectors
 import shlex
 import signal
+import stat
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -133,3 +134,18 @@ def describe_exit(status: int) -> str:
     if signal_number in set(signal.Signals):
         return f"was killed by {signal.Signals(signal_number).name} (exit {status})"
     return f"exited with {status}"
+
+
+def files_being_written() -> set[Path]:
+    """List the files that this command, or another of its pipeline, has open for writing."""
+    paths = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # it has ended, or is another user's
+            if os.getpgid(int(process.name)) != os.getpgrp():
+                continue
+            for descriptor in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):  # it has been closed
+                    # The link's own mode shows how the file was opened.
+                    if descriptor.lstat().st_mode & stat.S_IWUSR:
+                        paths.add(descriptor.readlink())
+    return {path for path in paths if path.is_absolute()}

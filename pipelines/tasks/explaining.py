@@ -16,13 +16,13 @@ from pipelines.project.commits import base_commit
 from pipelines.project.project import Project, find_file, shown
 from pipelines.report.assemble import (
     assemble,
-    edits_after_runs,
     gate_for,
     read_baseline,
     unscanned,
     write_files,
 )
 from pipelines.report.display import display
+from pipelines.report.staleness import edits_after_runs, known_failures, note_outputs
 from pipelines.report.style import Style
 from pipelines.report.terminal import render_cause, render_text, render_untested
 from pipelines.results.plans import PLAN_FILE, StoredPlan, read_plan, revive, write_plan
@@ -65,6 +65,8 @@ def report(task: definitions.ReportTask) -> int:
         gate_for(project, plan, baseline_for_gate),
         upstream=_upstream_endings(task),
         edited=edits_after_runs(project, plan, not_sources),
+        known_failures=known_failures(project, plan),
+        against=plan.base if task.against else None,
     )
 
     assembled, line_hits = assemble(project, plan, results_folder, baseline, gate)
@@ -76,6 +78,7 @@ def report(task: definitions.ReportTask) -> int:
         assembled = _with_dependency_notes(project, assembled, baseline)
 
     files = write_files(assembled, line_hits, commands, out_folder)
+    note_outputs(project, files)
     if task.github:
         show_on_github(project, assembled, commands)
     wrote = f"Wrote {', '.join(path.name for path in files)} in {shown(out_folder.absolute())}"
@@ -168,7 +171,7 @@ def untested(task: definitions.UntestedTask) -> None:
     if other_cells:
         names = comma_separated(sorted(other_cells), _MOST_NAMED)
         unreached.gaps.append(f"only the last run counts, which lacked {names}")
-    edited = edits_after_runs(project, plan, [project.output])
+    edited = edits_after_runs(project, plan)
     if edited:
         unreached.gaps.append(f"{comma_separated(edited, _MOST_NAMED)} changed after the runs")
     all_reached = "Every branch was compiled, and every test ran, in some cell."
@@ -184,7 +187,7 @@ def _scan_branches(
 ) -> None:
     """Repeat the runs of `results` under the same plan, recording `#if` branches as `ci` does."""
     is_partial = any(result.quick or result.only_tests for result in results)
-    is_edited = edits_after_runs(project, stored, [project.output])
+    is_edited = edits_after_runs(project, stored)
     if is_partial or is_edited or stored.commit != project.commit:
         cause = "the last run was no whole one of these sources"
         raise InputError(cause, "Run `ci --matrix` first.")

@@ -148,6 +148,9 @@ def _run_plan(
             progress.say(line)
         verdict = runner.run(plan, progress.finished, plan_id)
         interrupted = runner.interrupted
+    if job is None and not plan_id:  # a stored plan's shards leave this to their gate
+        objections = [*verdict.objections, *project.matrix.tiers.vanished()]
+        verdict = dataclasses.replace(verdict, objections=objections)
 
     has_run = not all(result.cached for result in verdict.results)
     if has_run and plan_id:  # else the workflow's caches are not worth saving again
@@ -158,7 +161,7 @@ def _run_plan(
     style = Style(sys.stdout)
     emit(
         task,
-        lambda: {"results": plain(verdict.results)},
+        lambda: {"results": plain(verdict.results), "objections": verdict.objections},
         lambda: gap + render_text(report, commands, style, in_full=options.quick),
     )
     return ExitStatus.INTERRUPTED if interrupted else verdict.status

@@ -100,6 +100,26 @@ def test_since_counts_uncommitted_changes_and_both_names_of_a_rename(project):
     assert "matrix.yaml changed" in planned()["why"]["build"]
 
 
+@pytest.mark.parametrize(
+    ("filters", "runs"),
+    [
+        ("paths: ['vendor/codec/src/*.c']", True),
+        ("paths: ['**.c']", True),
+        ("paths: ['**.c', '!vendor/**']", False),
+        ("paths: ['*.c', 'vendor/other/**']", False),
+        ("paths: ['**.c']\npaths-ignore: ['vendor/codec/docs/**']", True),
+        ("paths-ignore: ['vendor/**']", False),
+    ],
+)
+def test_a_filter_under_a_submodule_sees_it_move(project, filters, runs):
+    project.matrix(filters).commit()
+    for commit in ("1" * 40, "2" * 40):  # it is not checked out, as in a workflow's plan job
+        (project.path / "vendor/codec").mkdir(parents=True, exist_ok=True)
+        project.git("update-index", "--add", "--cacheinfo", f"160000,{commit},vendor/codec")
+        project.git("commit", "-qm", "move it")
+    assert bool(project.json("plan", "--since", "HEAD^").json["runs"]) is runs
+
+
 def test_since_runs_everything_in_a_shallow_clone(project, tmp_path):
     project.commit()
     project.git("clone", "-q", "--depth=1", project.path.as_uri(), tmp_path / "shallow")

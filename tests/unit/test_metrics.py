@@ -46,8 +46,12 @@ def test_nccl_tests_json_gives_a_figure_for_each_size():
     text = json.dumps({"version": 1, "nccl_version": 22807, "results": rows})
     assert read(f"# a table\n{text}", busbw=Metric()) == {
         "busbw/8": (0.5, "GB/s", "higher"),
+        "busbw/in-place/8": (0.5, "GB/s", "higher"),
         "busbw/1024": (30, "GB/s", "higher"),
+        "busbw/in-place/1024": (30, "GB/s", "higher"),
     }
+    two = "".join(json.dumps({"version": 1, "args": [f"./{name}"], "results": rows[:1]}) for name in "ab")  # fmt: skip
+    assert list(read(two, busbw=Metric())) == ["busbw/a/8", "busbw/a/in-place/8", "busbw/b/8", "busbw/b/in-place/8"]  # fmt: skip
     assert read(text, time=Metric())["time/8"] == (9, "us", "lower")
     with pytest.raises(RunFailure, match="cannot be read"):
         read(text[:-9], busbw=Metric())

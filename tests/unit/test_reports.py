@@ -257,16 +257,33 @@ def test_the_gate_is_red_once_the_sources_are_not_those_that_ran(checkout, in_gi
     if in_git:
         checkout.commit()
     checkout.write({"draft.c": "1"}).run("run", "a")
-    checkout.write({"notes.log": ""}).run("report", "--gate", "--out", "report")
-    checkout.run("report", "--gate", "--out", "report")
-    for name in ("main.c", "draft.c", "new.c", "matrix.yaml"):
-        before = checkout.read(name) if name != "new.c" else None
+    with (checkout.path / "our output").open("w"):
+        checkout.run("report", "--gate", "--out", "report")
+    checkout.run("report", "--gate")
+    for name in ("main.c", "draft.c", "new.c", "expected.txt", "matrix.yaml"):
+        before = checkout.read(name) if (checkout.path / name).exists() else None
         checkout.write({name: f"{before}\n# edited"})
         assert f"{name} changed after the runs" in checkout.run("report", "--gate", status=1).out
         (checkout.path / name).unlink() if before is None else checkout.write({name: before})
     checkout.run("report", "--gate")
     checkout.commit()
     assert "the checkout is at" in checkout.run("report", "--gate", status=1).out
+
+
+def test_the_gate_knows_of_a_failure_that_the_last_plan_lacks(checkout, tmp_path):
+    switch = tmp_path / "fails"
+    noxfile = f"{WRITES_A_FILE}@nox.session(python=False)\ndef b(session): session.run('test', '!', '-e', {str(switch)!r})\n"
+    checkout.hello("jobs: {a: {nox: a}, b: {nox: b}}").write(
+        {"noxfile.py": noxfile, "made.bin": ""}
+    )
+    switch.touch()
+    checkout.run("run", "b", status=1)
+    checkout.run("run", "a")
+    assert "b last failed on these very sources" in checkout.run("report", "--gate", status=1).out
+    switch.unlink()
+    checkout.run("run", "b")
+    checkout.run("run", "a")
+    checkout.run("report", "--gate")
 
 
 WRITES_A_FILE = "import nox\n@nox.session(python=False)\ndef a(session): open('made.bin', 'w').close()\n"  # fmt: skip
@@ -322,6 +339,19 @@ def test_a_dropped_cell_is_reported_and_what_vanishes_whole_is_red(project, matr
     if vanished:
         assert f"Red: {vanished} runs in no cell, as the catalogue has no" in shown
         assert vanished in project.run("release", "--dry-run", status=2).err
+
+
+@pytest.mark.parametrize(("compilers", "is_red"), [("[gcc, clang-18]", True), ("'*'", False)])
+def test_a_cell_that_a_row_spells_out_must_run(project, compilers, is_red):
+    rows = (
+        f"[{{distro: debian-13, compiler: clang-18}}, {{distro: debian-12, compiler: {compilers}}}]"
+    )
+    project.matrix(f"axes: {{distro: [debian-13, debian-12], compiler: [gcc, clang-18]}}\ntiers: {{all: {{cells: {rows}}}}}")  # fmt: skip
+    project.commit()
+    store(project, [result(CELLS[0])])
+    shown = project.run("report", "--gate", status=int(is_red)).out
+    assert ("a row asks for distro debian-12 with compiler clang-18" in shown) is is_red
+    project.run("ci", "--since", "HEAD", status=int(is_red))
 
 
 def test_an_excluded_value_does_not_vanish(project):

@@ -8,9 +8,11 @@ from pipelines.config.model import Thresholds
 from pipelines.errors import ExitStatus
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.plan import make_plan
+from pipelines.report.remarks import remarks
 from pipelines.results.coverage import Coverage, Totals
 from pipelines.results.plans import PlannedRun, StoredPlan
-from pipelines.results.result import Result
+from pipelines.results.report import Report
+from pipelines.results.result import Measurement, Result
 from pipelines.results.verdict import BEST_TO_WORST, Gate, is_excused, judge
 from tests.support import matrix_of
 
@@ -100,3 +102,18 @@ def test_an_allowed_failure_excuses_only_its_own_cells_work(job, excused):
     run = make_plan(matrix, Choice(), "a").runs[-1]
     assert is_excused(run, dict.fromkeys(run.needs, result("a", 1))) is excused
     assert not is_excused(run, dict.fromkeys(run.needs, result("a", 5)))
+
+
+@pytest.mark.parametrize(
+    ("ran_against", "gate_against", "passed"),
+    [(None, None, True), ("base", "base", True), (None, "base", False), ("other", "base", False)],
+)
+def test_a_max_regression_must_have_had_the_gates_base(ran_against, gate_against, passed):
+    rate = Measurement(name="rate", metric="rate", value=1, has_max_regression=True)
+    results = [result("a", metrics=(rate,), against=ran_against), result("b"), result("c")]
+    verdict = judge(PLAN, results, Gate(commit="c", against=gate_against))
+    assert verdict.passed is passed
+    is_listed = any(
+        line.startswith("Not compared: rate of a") for line in remarks(Report.of(verdict))
+    )
+    assert is_listed is bool(ran_against)

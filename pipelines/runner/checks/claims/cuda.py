@@ -15,8 +15,6 @@ from pipelines.runner.spec.model import CellSpec
 from pipelines.support.shell import assignments, read_script
 from pipelines.support.text import comma_separated
 
-UNUSED_CUDA = "no compile or link used CUDA"
-
 _MOST_GPUS_NAMED = 10
 _MOST_OPTIONS_NAMED = 5
 _FIRST_BATCH = 4  # most projects show it at once, and each later batch is larger
@@ -130,7 +128,8 @@ def unused_cuda(
     cell: CellSpec, option_records: Mapping[str, str], snapshot: Snapshot
 ) -> RunFailure:
     """Make the failure of a CUDA cell that used none, with the options that might turn it on."""
-    failure = false_claim(f"the cell is CUDA {cell.toolchain.cuda}, but {UNUSED_CUDA}", "cuda")
+    cause = f"the cell is CUDA {cell.toolchain.cuda}, but no compile or link used CUDA"
+    failure = false_claim(cause, "cuda")
     options = dict.fromkeys(_options_that_are_off(cell, option_records, snapshot))
     likely = [option for option in options if _SOUNDS_LIKE_CUDA.search(option)]
     likely = [option for option in likely if option not in cell.settings.configure]
@@ -138,6 +137,12 @@ def unused_cuda(
         named = " or ".join(likely[:_MOST_OPTIONS_NAMED])
         failure.fix = f"Try configure: {named} in the CUDA cells.\n{failure.fix}"
     return failure
+
+
+def suggested_options(fix: str) -> list[str]:
+    """Read the options back from the fix that `unused_cuda` gave. Any other fix has none."""
+    named = re.match(r"Try configure: (.*) in the CUDA cells\.", fix)
+    return named[1].split(" or ") if named else []
 
 
 def _options_that_are_off(

@@ -20,6 +20,9 @@ _NUMBER_WITH_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 # "BM_copy/4096/threads:2". The size is the last plain number, and options may come after it.
 _NAME_WITH_SIZE = re.compile(r"(?P<start>.+)/(?P<size>\d+)(?P<options>(?:/.*)?)")
 
+# The first line of a program of nccl-tests: "# Collective test starting: all_reduce_perf"
+_NCCL_PROGRAM = re.compile(r"^# Collective test starting: (\S+)", re.MULTILINE)
+
 _NCCL_COLUMNS = {"busbw": "bus_bw", "algbw": "alg_bw", "time": "time", "cputime": "cpu_time"}
 _NANOSECONDS_PER_UNIT = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
 
@@ -76,8 +79,7 @@ class Output:
 def _readings(name: str, metric: Metric, text: str) -> list[_Reading]:
     """Find a metric's numbers in a run's output, or raise RunFailure if there are none."""
     if metric.match:
-        matches = re.finditer(str(metric.match), text, re.MULTILINE)
-        readings = [_Reading(match[1]) for match in matches]
+        readings = list(_matched_readings(str(metric.match), text))
         why_absent = "no line matches it"
     else:
         readings = list(_json_readings(name, metric, text))
@@ -85,6 +87,15 @@ def _readings(name: str, metric: Metric, text: str) -> list[_Reading]:
     if not readings:
         raise _unreadable(f'the metric "{name}" is absent: {why_absent}')
     return readings
+
+
+def _matched_readings(pattern: str, text: str) -> Iterator[_Reading]:
+    """Yield each match. Where several programs of nccl-tests ran, each has a label of its own."""
+    starts = list(_NCCL_PROGRAM.finditer(text))
+    has_several = len({start[1] for start in starts}) > 1
+    for match in re.finditer(pattern, text, re.MULTILINE):
+        programs = [start[1] for start in starts if start.start() < match.end()]
+        yield _Reading(match[1], label=programs[-1] if has_several and programs else "")
 
 
 def _measurement(name: str, metric: Metric, reading: _Reading) -> Measurement:
@@ -105,6 +116,7 @@ def _measurement(name: str, metric: Metric, reading: _Reading) -> Measurement:
         unit=str(unit) if unit else None,
         size=reading.size or None,
         better=better,
+        has_max_regression=bool(metric.max_regression),
     )
 
 
@@ -131,13 +143,24 @@ def _worse(metric: Metric, earlier: Measurement, later: Measurement) -> Measurem
 
 def _json_readings(name: str, metric: Metric, text: str) -> Iterator[_Reading]:
     """Read a metric from each document of Google Benchmark or nccl-tests that is in the text."""
-    for start in _JSON_START.finditer(text):
-        try:
+    try:
+        documents = []
+        for start in _JSON_START.finditer(text):
             document, _ = json.JSONDecoder().raw_decode(text, start.start())
+            documents.append(document)
+        programs = {_nccl_program(document) for document in documents if "results" in document}
+        for document in documents:
             yield from _google_benchmark_readings(name, metric, document.get("benchmarks", []))
-            yield from _nccl_tests_readings(name, document.get("results", []))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise _unreadable(f"a benchmark's JSON cannot be read: {error!r}") from None
+            program = _nccl_program(document) if len(programs) > 1 else ""
+            yield from _nccl_tests_readings(name, program, document.get("results", []))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise _unreadable(f"a benchmark's JSON cannot be read: {error!r}") from None
+
+
+def _nccl_program(document: dict[str, Any]) -> str:
+    """Return the name of the program of nccl-tests that wrote a document."""
+    arguments = document.get("args") or [""]
+    return str(arguments[0]).rpartition("/")[2]
 
 
 def _google_benchmark_readings(name: str, metric: Metric, rows: list[_Row]) -> Iterator[_Reading]:
@@ -204,18 +227,21 @@ def _split_off_size(run_name: str) -> tuple[str, int | None]:
     return match["start"] + match["options"], int(match["size"])
 
 
-def _nccl_tests_readings(name: str, rows: list[_Row]) -> Iterator[_Reading]:
+def _nccl_tests_readings(name: str, program: str, rows: list[_Row]) -> Iterator[_Reading]:
     """Read nccl-tests' rows. The metric's name chooses a column, by default the bus bandwidth."""
     plain_name = name.lower().replace("-", "").replace("_", "")
     column = _NCCL_COLUMNS.get(plain_name, "bus_bw")
     types_and_operations = {(row["type"], row["redop"]) for row in rows}
     for row in rows:
-        label = f"{row['type']}-{row['redop']}" if len(types_and_operations) > 1 else ""
-        values = row["out_of_place"] or row["in_place"]
-        if column.endswith("_bw"):
-            yield _Reading(values[column], label, row["size"], unit="GB/s", better="higher")
-        else:
-            yield _Reading(values[column], label, row["size"], unit="us", better="lower")
+        kind = f"{row['type']}-{row['redop']}" if len(types_and_operations) > 1 else ""
+        for placement, values in (("", row["out_of_place"]), ("in-place", row["in_place"])):
+            if not values:
+                continue
+            label = "/".join(filter(None, [program, kind, placement]))
+            if column.endswith("_bw"):
+                yield _Reading(values[column], label, row["size"], unit="GB/s", better="higher")
+            else:
+                yield _Reading(values[column], label, row["size"], unit="us", better="lower")
 
 
 def _unreadable(cause: str) -> RunFailure:
