@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipelines import git
 from pipelines.config.model import GitHub
 from pipelines.config.problems import Problems
 from pipelines.github import installing
@@ -120,11 +121,22 @@ def _ci_variables(project: Project, inputs: Sequence[str]) -> dict[str, Any]:
     filters = [job.path_filter for job in project.matrix.variants]
     return {
         "tiers": project.matrix.tiers.names,
-        "paths": push_filter(filters, inputs),
+        "paths": push_filter(filters, [*inputs, *_watched_submodules(project, filters)]),
         "secrets": all_secrets(project.config),
         "has_later_shards": has_later_shards(project),
         "compares": project.config.report.compares,
     }
+
+
+def _watched_submodules(project: Project, filters: Sequence[PathFilter]) -> Iterator[str]:
+    """Name the submodules that a filter looks into. GitHub sees only that such a folder moved."""
+    if not project.repository:
+        return
+    _, submodules = git.visible_files(project.root)
+    for folder in submodules:
+        missing_it = [path_filter for path_filter in filters if not path_filter.selects(folder)]
+        if any(path_filter.may_select_under(folder) for path_filter in missing_it):
+            yield escape(folder)
 
 
 def push_filter(filters: Sequence[PathFilter], inputs: Sequence[str]) -> list[str] | None:

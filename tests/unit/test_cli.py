@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from pipelines.github.context import template_variables
+from pipelines.matrix.paths import matches
+from pipelines.project.project import open_project
 from pipelines.tasks.definitions import GROUPS
 from tests.support import ROOT
 
@@ -118,6 +121,9 @@ def test_a_filter_under_a_submodule_sees_it_move(project, filters, runs):
         project.git("update-index", "--add", "--cacheinfo", f"160000,{commit},vendor/codec")
         project.git("commit", "-qm", "move it")
     assert bool(project.json("plan", "--since", "HEAD^").json["runs"]) is runs
+    project.write({"matrix.yaml": project.read("matrix.yaml") + "\ngithub: {install: ./toolkit}"})
+    variables = template_variables(open_project(project.path), "", project.path / "lock")
+    assert matches(variables["paths"], "vendor/codec") is runs
 
 
 def test_since_runs_everything_in_a_shallow_clone(project, tmp_path):
