@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from pipelines.tasks import namespace
-from pipelines.tasks.command import Command, InvokeTask, Switch
+from pipelines.tasks.command import InvokeTask, Switch, TaskBase
 from pipelines.tasks.program import main
 
 
-class TestTask(Command):
+class TestTask(TaskBase):
     """Check the toolkit: ruff, mypy, import-linter, unit tests, and tests on a real engine."""
 
     full = Switch("Add the slow tests, and a second pass on Docker 28.")
@@ -21,7 +21,7 @@ class TestTask(Command):
         return subprocess.call([sys.executable, "-m", "nox", *slow], cwd=Path(__file__).parent)
 
 
-class ManualTask(Command):
+class ManualTask(TaskBase):
     """Rewrite the manual's tables of keys from the config model."""
 
     def run(self) -> None:

@@ -28,6 +28,6 @@ def _refuse_newer_format(root: Map, problems: Problems) -> None:
     if isinstance(version, Text) and version.isdecimal() and float(version) > FORMAT_VERSION:
         raise problems.fatal(
             version,
-            f"this toolkit reads format version {FORMAT_VERSION}, not {version}",
-            "Upgrade the toolkit.",
+            f"this release of pipelines reads format version {FORMAT_VERSION}, not {version}",
+            "Upgrade pipelines.",
         )

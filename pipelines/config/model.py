@@ -405,7 +405,7 @@ class TriageConfig(Model, frozen=True, kw_only=True):
     """Rules for reading logs."""
 
     rules: tuple[TriageRule, ...] = ()
-    """Tried before the toolkit's own."""
+    """Tried before the built-in rules."""
     noise: tuple[Pattern, ...] = ()
     """Regular expressions of lines that are never blamed."""
 
@@ -467,7 +467,7 @@ class GitHub(Model, frozen=True, kw_only=True):
     """True renders for [GitHub Enterprise Server](github.md#private-code-and-servers)."""
     install: Words = ()
     """Arguments to `pip install`, run beside matrix.yaml, that
-    [install the toolkit](github.md#what-the-jobs-install). Default: the git URL and commit that you
+    [install pipelines](github.md#what-the-jobs-install). Default: the git URL and commit that you
     installed."""
     known_hosts: tuple[str, ...] = ()
     """Lines of ssh's `known_hosts`, for an `install` from a `git+ssh://` host other than GitHub."""

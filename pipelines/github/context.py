@@ -80,7 +80,7 @@ def _check_settings(github: GitHub) -> None:
         problems.add(None, f"github.max-jobs is past GitHub's limit of {MOST_JOBS}", "Lower it.")
     for argument in github.install:
         if argument.endswith("@COMMIT"):
-            fix = "Give the toolkit's real URL and commit."
+            fix = "Give the real URL and commit of pipelines."
             problems.add(argument, "this is only the example", fix)
     if not github.branches:
         problems.add(None, "github.branches is empty", "Name one, or remove the key for main.")

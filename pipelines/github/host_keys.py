@@ -55,7 +55,7 @@ def known_hosts(configured: Sequence[str], pip_arguments: Sequence[str]) -> list
         if not any(_has_key_for(line, host) for line in lines):
             scan = f"ssh-keyscan -p {host.port} {host.name}"
             raise InputError(
-                f"the toolkit is installed from {host.name}, whose key is not known",
+                f"pipelines is installed from {host.name}, whose key is not known",
                 f"Verify what `{scan}` prints, for github.known-hosts.",
             )
     return lines

@@ -95,7 +95,7 @@ def installed_from() -> tuple[str, ...]:
     url = urllib.parse.urlsplit(record.get("url", ""))
     if "vcs_info" not in record or url.scheme == "file":
         raise InputError(
-            "the toolkit was not installed from a git URL that GitHub can reach",
+            "pipelines was not installed from a git URL that GitHub can reach",
             "Tell the workflows what to install, under github in matrix.yaml:\n"
             '  install: "git+https://HOST/OWNER/REPOSITORY@COMMIT"\n'
             "or commit the toolkit's wheel to this repository, and name that:\n"

@@ -149,7 +149,7 @@ def _check_common(layer: Common, axis_variables: list[str] | None, problems: Pro
     if axis_variables:
         for name in layer.env:
             if name in _RESERVED_ENV_FIXES:
-                problems.add(name, f"the toolkit sets {name}", _RESERVED_ENV_FIXES[name])
+                problems.add(name, f"pipelines sets {name}", _RESERVED_ENV_FIXES[name])
     for package in layer.packages:
         fix = _package_fix(package)
         if fix:

@@ -160,7 +160,7 @@ class VersionFile:
         matches = self._search(self.custom_patterns) or self._search_built_in()
         if not matches:
             raise InputError(
-                f"{self.name} holds no version that the toolkit can rewrite",
+                f"{self.name} holds no version that pipelines can rewrite",
                 "Give release.version-pattern, with (?P<version>…) or major, minor and patch.\n"
                 "If the build takes its version from git, remove version-file.",
             )

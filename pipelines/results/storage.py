@@ -159,7 +159,7 @@ def read_stored(path: Path, kind: type[T], noun: str) -> T:
         data = path.read_bytes()
         version = msgspec.json.decode(data, type=_Versioned).version
         if version > _newest_version(kind):
-            raise InputError(f"{path} has format version {version}", "Upgrade the toolkit.")
+            raise InputError(f"{path} has format version {version}", "Upgrade pipelines.")
         return msgspec.json.decode(data, type=kind)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None

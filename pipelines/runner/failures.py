@@ -51,10 +51,10 @@ def _in_words(error: Exception) -> PipelinesError:
     if isinstance(error, PipelinesError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return MachineError("the disk is full", "Free some; `clean` shows what the toolkit holds.")
+        return MachineError("the disk is full", "Free some; `clean` shows what pipelines holds.")
     if isinstance(error, OSError):
         return MachineError(str(error))
-    return MachineError(f"a bug in the toolkit: {error!r}", "Please report it, with the log.")
+    return MachineError(f"a bug in pipelines: {error!r}", "Please report it, with the log.")
 
 
 def _cause(error: PipelinesError, step: str | None, files: RunFiles, triage: TriageConfig) -> Cause:

@@ -89,7 +89,7 @@ class Scheduler(Generic[T]):
                     self._wake.get(timeout=_POLL_SECONDS)
                 self._collect_finished()
         except BaseException as error:
-            reason = INTERRUPTED if isinstance(error, KeyboardInterrupt) else "the toolkit failed"
+            reason = INTERRUPTED if isinstance(error, KeyboardInterrupt) else "pipelines failed"
             self._stop.request(reason)
             raise
         finally:

@@ -52,7 +52,7 @@ class Flag(Generic[T]):
         self.attribute = attribute
         self.name = attribute.strip("_").replace("_", "-")  # "try" for `try_`
 
-    def __get__(self, task: "Command", owner: type) -> T:
+    def __get__(self, task: "TaskBase", owner: type) -> T:
         return self.default  # a value that was given is on the instance, and comes first
 
     def parse(self, given: Any) -> T:
@@ -106,7 +106,7 @@ class Number(Flag[int | None]):
         return int(given)
 
 
-class Command:
+class TaskBase:
     """The base class of tasks. An instance holds the values of the flags of one call.
 
     A subclass's name gives the task's name, its docstring is the summary in the help, and its
@@ -154,9 +154,9 @@ class _Argument(Argument):
 
 
 class InvokeTask(Task[Callable[..., None]]):
-    """Adapts a Command to invoke: its flags, its help, and its errors as exit statuses."""
+    """Adapts a TaskBase to invoke: its flags, its help, and its errors as exit statuses."""
 
-    def __init__(self, command: type[Command]) -> None:
+    def __init__(self, command: type[TaskBase]) -> None:
         self._command_class = command
         self._flags = command.flags()
 
@@ -210,11 +210,11 @@ class InvokeTask(Task[Callable[..., None]]):
         except OSError as error:
             return _fail(str(error), ExitStatus.MACHINE, values)
         except Exception:
-            report = f"{traceback.format_exc()}This is a bug in the toolkit; please report it."
+            report = f"{traceback.format_exc()}This is a bug in pipelines; please report it."
             return _fail(report, ExitStatus.MACHINE, values)
 
-    def _make_command(self, context: Context, values: dict[str, Any]) -> Command:
-        """Check the command line, and return the Command with its flags' values set."""
+    def _make_command(self, context: Context, values: dict[str, Any]) -> TaskBase:
+        """Check the command line, and return the TaskBase with its flags' values set."""
         words = sys.argv[1:]
         if "--" in words:
             raise InputError('words after "--" would be ignored', "Remove them.")
@@ -259,7 +259,7 @@ def _prepare_process() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def _run_logged(command: Command) -> int:
+def _run_logged(command: TaskBase) -> int:
     """Run a command, and put its arguments, time and exit status in the debug log."""
     with logged_call("pipelines", f"{shlex.join(sys.argv[1:])} (version {__version__})"):
         status = command.run() or ExitStatus.OK

@@ -24,9 +24,9 @@ from pipelines.runner.options import RunOptions
 from pipelines.support import secrets
 from pipelines.support.text import suggest
 from pipelines.tasks import flags
-from pipelines.tasks.command import Command
+from pipelines.tasks.command import TaskBase
 
-T = TypeVar("T", bound=Command)
+T = TypeVar("T", bound=TaskBase)
 
 
 def emit(task: flags.JsonFlag, data: Callable[[], object], text: Callable[[], str]) -> None:
@@ -99,7 +99,9 @@ def shard_of(task: flags.ShardFlag, plan: Plan, packed: Sequence[Sequence[int]] 
     return dataclasses.replace(plan, runs=runs)
 
 
-def options_of(task: Command, project: Project | None = None, job: str | None = None) -> RunOptions:
+def options_of(
+    task: TaskBase, project: Project | None = None, job: str | None = None
+) -> RunOptions:
     """Make the runner's options from the flags and the environment. --test applies to `job`."""
     default_engine = next(iter(ENGINES))
     engine = flags_of(task, flags.EngineFlag).engine or default_engine
@@ -140,7 +142,7 @@ def options_of(task: Command, project: Project | None = None, job: str | None = 
     )
 
 
-def _registry_of(task: Command) -> str | None:
+def _registry_of(task: TaskBase) -> str | None:
     """Return the registry of --registry or of the environment, as the start of an image's name."""
     registry = flags_of(task, flags.ImageFlags).registry or os.environ.get("PIPELINES_REGISTRY")
     if not registry:
@@ -156,7 +158,7 @@ def _registry_login() -> dict[str, str] | None:
     return {"username": os.environ.get("PIPELINES_REGISTRY_USER", ""), "password": token}
 
 
-def commands_of(task: Command) -> Commands:
+def commands_of(task: TaskBase) -> Commands:
     """Make the writer of suggested commands, which repeat this call's program and flags."""
     file = flags_of(task, flags.FileFlag).file
     engine = flags_of(task, flags.EngineFlag).engine
@@ -186,6 +188,6 @@ def _flag_words(**values: str | None) -> tuple[str, ...]:
     return tuple(words)
 
 
-def flags_of(task: Command, group: type[T]) -> T:
+def flags_of(task: TaskBase, group: type[T]) -> T:
     """Return a task's values for a group of flags, or the defaults if the task lacks that group."""
     return task if isinstance(task, group) else group()

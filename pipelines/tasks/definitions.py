@@ -4,7 +4,7 @@ A task's docstring is its summary in `--help`, and `body` names the function tha
 """
 
 from pipelines.tasks import flags
-from pipelines.tasks.command import Command, Option, Positional, Repeatable, Switch
+from pipelines.tasks.command import Option, Positional, Repeatable, Switch, TaskBase
 
 
 class JobTask(flags.RunFlags):
@@ -126,7 +126,7 @@ class WorkflowsTask(flags.FileFlag, flags.JsonFlag):
     body = "github:workflows"
 
 
-class CommentTask(Command):
+class CommentTask(TaskBase):
     """In a workflow_run workflow: post a report on its pull request, or update the one there."""
 
     results = Positional("RESULTS", "The results.json of the run that has ended.")
@@ -190,7 +190,7 @@ class ImagesTask(
 
 
 class CleanTask(flags.EngineFlag, flags.FileFlag, flags.JsonFlag):
-    """Show what the toolkit holds on disk, and free what the flags name."""
+    """Show what pipelines holds on disk, and free what the flags name."""
 
     output = Switch("Remove this project's .pipelines/ folder.")
     caches = Switch("Remove cached results, build trees and the compile cache.")
@@ -216,13 +216,13 @@ class DoctorTask(flags.EngineFlag, flags.PullFlag, flags.FileFlag, flags.JsonFla
     body = "adopting:doctor"
 
 
-class SchemaTask(Command):
+class SchemaTask(TaskBase):
     """Print the JSON Schema of matrix.yaml, for an editor."""
 
     body = "adopting:schema"
 
 
-GROUPS: dict[str, list[type[Command]]] = {
+GROUPS: dict[str, list[type[TaskBase]]] = {
     "Start": [InitTask, DoctorTask, SchemaTask],
     "See what would run": [MatrixTask, PlanTask],
     "Build and test": [BuildTask, LintTask, UnitTask, IntegrationTask, SmokeTask, RunTask, CiTask],

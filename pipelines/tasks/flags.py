@@ -1,27 +1,27 @@
 """Flags that several tasks share. Each class is a group of them, for a task to inherit."""
 
-from pipelines.tasks.command import Command, Number, Option, Repeatable, Switch
+from pipelines.tasks.command import Number, Option, Repeatable, Switch, TaskBase
 
 
-class FileFlag(Command):
+class FileFlag(TaskBase):
     """The flag that names the matrix.yaml to read."""
 
     file = Option("PATH", "The matrix.yaml. Default: in this folder or above it.")
 
 
-class JsonFlag(Command):
+class JsonFlag(TaskBase):
     """The flag that makes a task's output readable by programs."""
 
     json = Switch("Print one JSON object and nothing else.")
 
 
-class EngineFlag(Command):
+class EngineFlag(TaskBase):
     """The flag that chooses the engine."""
 
     engine = Option("NAME", "docker (default), or host for this machine's own compilers.")
 
 
-class PullFlag(Command):
+class PullFlag(TaskBase):
     """The flag of a task that may need to pull a base image."""
 
     no_pull = Switch("Ask no registry for an image. Also: PIPELINES_NO_PULL=1.")
@@ -33,13 +33,13 @@ class ImageFlags(PullFlag):
     registry = Option("HOST/NAME", "Where built images are shared. Also: PIPELINES_REGISTRY.")
 
 
-class ParallelFlag(Command):
+class ParallelFlag(TaskBase):
     """The flag that limits how much work is done in parallel."""
 
     parallel = Number("N", "The budget of cores. Default: all that we may use.")
 
 
-class CellFlags(Command):
+class CellFlags(TaskBase):
     """The flags that choose among the cells of a tier."""
 
     matrix = Switch("Every cell of the first tier.")
@@ -47,7 +47,7 @@ class CellFlags(Command):
     where = Repeatable("AXIS=SELECTOR", "Cells that match, such as cuda='>=13'. Repeatable.")
 
 
-class ShardFlag(Command):
+class ShardFlag(TaskBase):
     """The flag with which several machines share a task's work."""
 
     shard = Option("I/N", "Only the I-th of N parts of the plan.")
@@ -60,7 +60,7 @@ class ChoiceFlags(CellFlags):
     since = Option("REF", "Only jobs whose path filters match a change since this git ref.")
 
 
-class AgainstFlag(Command):
+class AgainstFlag(TaskBase):
     """The flag that names a base commit to compare with."""
 
     against = Option(
@@ -68,19 +68,19 @@ class AgainstFlag(Command):
     )
 
 
-class VariantFlag(Command):
+class VariantFlag(TaskBase):
     """The flag that narrows a task's job to one variant."""
 
     variant = Option("NAME", "Only this variant of the job.")
 
 
-class TestFlag(Command):
+class TestFlag(TaskBase):
     """The flag that narrows a task's job to some of its tests."""
 
     test = Repeatable("GLOB", "Only the job's tests whose name matches. Repeatable.")
 
 
-class NodeFlags(Command):
+class NodeFlags(TaskBase):
     """The flags that say where a job with nodes runs."""
 
     cluster = Option("NAME", "Where jobs with nodes run. Default: the job's own, or containers.")

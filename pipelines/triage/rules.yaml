@@ -37,7 +37,7 @@ rules:
       - 'failed to extend /dev/shm'
       - 'insufficient shared memory'
   - category: infrastructure
-    hint: The disk is full. `clean` shows what the toolkit holds.
+    hint: The disk is full. `clean` shows what pipelines holds.
     match:
       - '(?i)No space left on device'
       - 'Disk quota exceeded'

@@ -9,7 +9,7 @@ from tests.support import MAIN, PROJECTS, Checkout, slow_except, small_disk, una
 
 
 def test_only_what_an_edit_touches_is_done_again(checkout):
-    checkout.hello("axes: {compiler: [gcc], n: {1: , 2: {configure: --enable-extra}}}", "autotools")
+    checkout.hello("axes: {compiler: [gcc], n: {1: , 2: {configure: --enable-extra}}}\npaths-ignore: [README]", "autotools")  # fmt: skip
     checkout.write({"main.c": MAIN + f"// {checkout.path.parent}\n", "README": "words"})
     first, second = checkout.json("build", "--matrix", "--parallel", "1").results
     assert (first["compiles"], second["compiles"]) == (

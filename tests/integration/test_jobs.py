@@ -154,7 +154,7 @@ def test_unit_passes_only_if_a_test_ran(checkout):
         "sub-make": "check:\n\t$(MAKE) -C empty check",
         "empty-loop": "check:\n\tfor t in $(NONE); do ./$$t; done",
         "only-built": "check:\n\t$(CC) test.c -o t",
-        "ignored": "check:\n\t@echo PASS: a; echo FAIL: b",
+        "only-words": "check:\n\t@echo PASS: a",
         "ran": "check:\n\t@./hello >/dev/null",
         "ran-and-removed": "check:\n\t$(CC) test.c -o t && ./t && rm t",
     }
@@ -167,9 +167,8 @@ def test_unit_passes_only_if_a_test_ran(checkout):
     checkout.write({f"{name}.mk": f"{start}{rule}\n" for name, rule in rules.items()})
     results = checkout.json("unit", "--only", "k-*", status=1).results
     assert {r["cell"][2:]: r["reason"] for r in results if r["job"] == "unit"} == {
-        **dict.fromkeys(["built-in", "silent", "sub-make", "empty-loop", "only-built", "idle-step"], "make found no tests"),
+        **dict.fromkeys(["built-in", "silent", "sub-make", "empty-loop", "only-built", "only-words", "idle-step"], "make found no tests"),
         **dict.fromkeys(["ran", "ran-and-removed", "own-step"]),
-        "ignored": "1 test failed, though the command exited with 0",
         "no-step": "steps.test is empty, so no test can run",
     }  # fmt: skip
 

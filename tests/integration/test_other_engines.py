@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import socket
@@ -97,4 +98,24 @@ def test_podman(checkout, podman, api, tmp_path):
     checkout.write({"Dockerfile": f"FROM {image['name']}\nRUN <<EOF\ntouch /a\nEOF\n"})
     refused = checkout.matrix("settings: {dockerfile: Dockerfile}").run("images", status=3)
     assert "`RUN <<EOF`, which needs BuildKit" in refused.err
+    checkout.run("clean", "--caches")
+
+
+@pytest.mark.slow
+def test_on_a_bridge_only_what_left_its_container_is_run_again(checkout, podman, api, tmp_path):
+    # The engine's namespace has no link to any other, so the packet gets no further than its bridge.
+    jobs = {
+        "quiet": {"run": "./hello"},
+        "loopback": {"run": "echo >/dev/udp/127.0.0.1/9"},
+        "outside": {"run": "echo >/dev/udp/192.0.2.1/9"},
+        "pinned": {"run": "echo >/dev/udp/192.0.2.1/9", "network": "pinned"},
+        "closed": {"run": "! echo >/dev/udp/192.0.2.1/9", "network": False},
+    }
+    (image,) = checkout.hello(json.dumps({"jobs": jobs})).json("images").json["images"]
+    docker.APIClient(podman, timeout=600).load_image(api.get_image(image["name"]))
+    checkout.env |= {"DOCKER_HOST": podman, "PIPELINES_CACHE": str(tmp_path / "cache")}
+    checkout.run("ci")
+    repeated = {result["job"]: result["why"] for result in checkout.json("ci").results if not result["cached"]}  # fmt: skip
+    assert list(repeated) == ["outside"]
+    assert "it used the network" in repeated["outside"]
     checkout.run("clean", "--caches")

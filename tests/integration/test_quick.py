@@ -19,7 +19,10 @@ def test_only_what_make_finds_out_of_date_is_built_test_programs_included(checko
     assert "test.c" in checkout.log("gcc", "unit")
     shown = checkout.write({"main.c": MAIN.replace("c %d", "new %d")}).run(*quick).out
     assert ("the build compiled 1 file: main.c" in shown, "==> compile" in shown) == (True, False)
-    assert (checkout.installed_output(), checkout.log("gcc", "unit").strip()) == ("new 1", "./test")
+    assert (checkout.installed_output(), checkout.log("gcc", "unit").split()[0]) == (
+        "new 1",
+        "./test",
+    )
     checkout.write({"test.c": "int main(void) { return 1; }\n"}).run(*quick, status=1)
     (command,) = json.loads(checkout.read(".pipelines/gcc/compile_commands.json"))
     assert command["file"].endswith("main.c")

@@ -16,6 +16,7 @@ from tests.support import MAIN, Checkout, unavailable
 MATRIX = """
 axes: {gpu: {"no": , "yes": {configure: GPU=gpu.c}}}
 jobs: {unit: }
+paths-ignore: [README]
 """
 
 
@@ -42,7 +43,7 @@ def test_each_run_that_is_not_cached_says_why(checkout):
     checkout.write({"main.c": f"{MAIN}// one\n", "data": "1"})
     assert whys(checkout, "unit") == ["the cache has no earlier pass of it"] * 2
     assert whys(checkout.write({"main.c": f"{MAIN}// two\n"}), "unit") == ["main.c changed", None]
-    assert whys(checkout.write({"data": "12"}), "unit") == [None, "the size of data changed"]
+    assert whys(checkout.write({"data": "12"}), "build") == ["the size of data changed"]
     assert whys(checkout.write({"new.c": ""}), "build") == ["new.c is new"]
     assert "# fresh build: new.c is new" in checkout.log()
     assert whys(checkout.write({"main.c": "broken"}), "unit", status=1) == [
@@ -91,25 +92,29 @@ def test_a_base_image_that_was_rebuilt_is_noticed(checkout, api, tmp_path, reque
         assert f"is {made}" in checkout.log("default", "show")
 
 
-@pytest.mark.parametrize("is_pinned", [False, True])
-def test_a_configure_is_reused_only_if_what_it_downloads_is_pinned(checkout, client, tmp_path, is_pinned):  # fmt: skip
+@pytest.mark.parametrize("network", ["", "network: pinned", "network: false"])
+def test_a_build_that_downloads_is_reused_only_on_the_users_word(checkout, client, tmp_path, network):  # fmt: skip
     if not client.is_private:
         unavailable("this test reaches its own server through the private daemon's network")
-    served = Checkout(tmp_path / "served", "").write({"dep/dep.h": ""})
-    packed = Path(shutil.make_archive(served.path / "dep", "gztar", served.path, "dep"))
-    handler = partial(SimpleHTTPRequestHandler, directory=served.path)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         in_background(server.serve_forever)
-        pin = f"URL_HASH SHA256={hashlib.sha256(packed.read_bytes()).hexdigest()}" * is_pinned
-        fetch = (
-            f"FetchContent_Declare(dep URL http://127.0.0.1:{server.server_port}/dep.tar.gz {pin})"
-        )
-        lines = ["include(FetchContent)", fetch, "FetchContent_MakeAvailable(dep)"]
-        checkout.hello(system="cmake").replace("CMakeLists.txt", "option(", "\n".join([*lines, "option("]))  # fmt: skip
-        checkout.run("build")
-        (why,) = whys(checkout.write({"main.c": f"{MAIN}\n"}), "build")
+        fetch = f"echo 'HEAD / HTTP/1.0' >/dev/tcp/127.0.0.1/{server.server_port}"
+        checkout.hello(f"settings:\n  steps: {{bootstrap: {json.dumps(fetch)}}}\n  {network}")
+        status = int(network == "network: false")
+        checkout.run("build", status=status)
+        (why,) = whys(checkout, "build", status=status)
         server.shutdown()
-    assert ("which no hash or commit pins" in why, "==> configure" in checkout.log()) == (not is_pinned,) * 2  # fmt: skip
+    if network == "network: pinned":
+        assert why is None
+    elif not network:
+        assert "it used the network" in why
+        assert "network: false" in why
+
+
+def test_a_scheduled_run_repeats_its_jobs(checkout):
+    checkout.hello("jobs: {unit: }").run("unit")
+    assert repeated(checkout, env={"GITHUB_EVENT_NAME": "schedule"}) == ["unit default"]
 
 
 @pytest.fixture

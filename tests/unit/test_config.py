@@ -113,7 +113,7 @@ def test_every_mistake_is_reported_at_once_with_its_place_and_a_suggestion():
     [
         ("", "is empty"),
         ("- a", "takes a map"),
-        ("version: 2", "Upgrade the toolkit"),
+        ("version: 2", "Upgrade pipelines"),
         ("axes:\n\tcompiler: gcc", "not tabs"),
         ("axes: {compilers: [gcc, clang-18]}", 'Did you mean "compiler"'),
         ("axes: {compiler: []}", "has no values"),

@@ -34,7 +34,7 @@ def test_version_1_opens_whole_and_a_later_version_is_refused(name, tmp_path):
     assert holds(json.loads(encode(read_stored(path, KINDS[name], name))), stored)
     later = tmp_path / path.name
     later.write_text(json.dumps(stored | {"version": 2}))
-    with pytest.raises(InputError, match="Upgrade the toolkit"):
+    with pytest.raises(InputError, match="Upgrade pipelines"):
         read_stored(later, KINDS[name], name)
     assert read_result(later) is None
 

@@ -228,3 +228,19 @@ def test_no_more_programs_run_than_there_are_slots(helpers, tmp_path):
     subprocess.run(f"for n in 1 2 3 4 5; do {helpers}/slot sh -c '{each}' & done; wait", shell=True, cwd=tmp_path, env=env, timeout=60)  # fmt: skip
     words = (tmp_path / "log").read_text().split()
     assert max(words[:n].count("in") - words[:n].count("out") for n in range(len(words))) == 2
+
+
+def test_a_hit_never_has_a_warning_at_its_old_line(cell):
+    warns = "static int unused;\n"
+    cell.make().write({"a.c": f"int a;\n{warns}"}).run("$CC -Wall -c a.c")
+    cell.write({"a.c": f"int a;\n#define NEW 1\n{warns}"})
+    assert "a.c:3:" in cell.run("$CC -Wall -c a.c 2>&1")[0]
+
+
+@pytest.mark.parametrize("flag", ["-fcallgraph-info", "-fdump-tree-original", "-save-temps=obj"])
+def test_a_file_beside_the_object_is_written_every_time(cell, flag):
+    cell.make().write({"a.c": "int a(void) { return 0; }"})
+    command = f"rm -rf out; mkdir out; $CC {flag} -c a.c -o out/a.o; ls out"
+    first, _ = cell.run(command)
+    assert len(first.split()) > 1
+    assert cell.run(command)[0] == first

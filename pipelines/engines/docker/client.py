@@ -174,7 +174,7 @@ def _connection_fix(name: str, error: BaseException) -> str:
     if "Permission denied" in str(error):
         return "Add your user to the docker group, then log in again."
     if "paramiko" in str(error):
-        return "An ssh:// engine needs the toolkit's `ssh` extra."
+        return "An ssh:// engine needs the `ssh` extra of pipelines."
     if name == str(DEFAULT_SOCKET):
         return "Start Docker. If it is no longer installed, remove that socket."
     return "Start that engine, or unset DOCKER_HOST and run `docker context use default`."

@@ -107,7 +107,7 @@ class PrivateDaemon:
             raise MachineError(
                 "there is no Docker engine",
                 "Start Docker, or point DOCKER_HOST at an engine. "
-                f"As root, the toolkit starts a private daemon by itself.\n{without_docker}",
+                f"As root, pipelines starts a private daemon by itself.\n{without_docker}",
             )
         if len(os.fsencode(self.folder)) > _LONGEST_FOLDER:
             fix = f"Set PIPELINES_DAEMON_DIR to a path of at most {_LONGEST_FOLDER} bytes."

@@ -122,7 +122,7 @@ def _update_tree(
     context.log.note(f"# {facts.get('distro')} {facts.get('distro_version')}; {facts['cc']}")
     require_claims(context.cell, facts)
 
-    builder = _TreeBuilder(context, session, facts, follow, stop, is_trial)
+    builder = _CellBuilder(context, session, facts, follow, stop, is_trial)
     direct_mode = _reusable_direct_mode(record, sources, inputs.keys)
     try:
         yield from builder.build(update, direct_mode, None if update.mode == "fresh" else record)
@@ -153,7 +153,7 @@ def _reusable_direct_mode(
 
 
 @dataclass(frozen=True)
-class _TreeBuilder:
+class _CellBuilder:
     """Runs build.sh in a session, and judges its report."""
 
     context: RunContext

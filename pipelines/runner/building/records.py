@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipelines.results.storage import encode
+from pipelines.runner.checks.tests.programs import runnable
 from pipelines.runner.context import RunContext
 from pipelines.runner.reuse.direct_mode import DirectModeUse
 from pipelines.runner.reuse.network import network_obstacle
@@ -50,7 +51,7 @@ def record_build(context: RunContext, build: FinishedBuild) -> tuple[TreeRecord,
     scripts: tuple[str, ...] = ()
     if report.compiled:
         opened = report.compiled.opened
-        scripts = (*opened.programs, *opened.scripts, *opened.libraries)
+        scripts = (*sorted(runnable(opened)), *opened.libraries)
     if inputs.quick and last:  # each such build does only a part
         commands = _with_earlier_commands(context, commands, last.commands)
         scripts = last.scripts

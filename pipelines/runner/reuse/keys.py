@@ -49,7 +49,7 @@ class FixedInputs(msgspec.Struct, frozen=True, kw_only=True):
     def change_since(self, old: "FixedInputs") -> str | None:
         """Describe the first input that differs from `old`, or return None if none does."""
         if self.toolkit != old.toolkit:
-            return "the toolkit changed"
+            return "pipelines changed"
         if self.spec_digest != old.spec_digest:
             return _change_in_spec(json.loads(old.spec), json.loads(self.spec))
         if self.image != old.image:

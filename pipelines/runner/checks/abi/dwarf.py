@@ -29,7 +29,7 @@ class Enum:
 
 
 @dataclass
-class Declarations:
+class HeaderDeclarations:
     """What some headers declare outside functions."""
 
     enums: list[Enum] = field(default_factory=list)
@@ -63,9 +63,9 @@ class _Entry:
         return int(value, 0) if _INTEGER.fullmatch(value) else None
 
 
-def read_declarations(dump: str) -> Declarations:
+def read_declarations(dump: str) -> HeaderDeclarations:
     """Read what readelf printed of one object file."""
-    declarations = Declarations()
+    declarations = HeaderDeclarations()
     enum_at: dict[str, Enum] = {}
     typedefs = []
     for entry in _entries(dump):

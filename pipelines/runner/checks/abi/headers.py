@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from pipelines.runner.checks.abi.dwarf import Declarations, read_declarations
+from pipelines.runner.checks.abi.dwarf import HeaderDeclarations, read_declarations
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.support.shell import Variables, assignments, read_script
 
@@ -50,7 +50,7 @@ class Description(NamedTuple):
     headers_read: set[str]
     expansions: dict[str, str]
     """The text that each macro expands to."""
-    declarations: Declarations
+    declarations: HeaderDeclarations
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -96,11 +96,13 @@ def _is_xml(report: str) -> bool:
 
 def _top_elements(report: str) -> Iterator[ElementTree.Element]:
     """Yield the complete errors and comments. The report of a killed process just ends."""
-    parser: ElementTree.XMLPullParser[ElementTree.Element] = ElementTree.XMLPullParser()
-    parser.feed(report.partition("</valgrindoutput>")[0].lstrip())
-    for *_, element in parser.read_events():
-        if isinstance(element, ElementTree.Element) and element.tag in ("error", "usercomment"):
-            yield element
+    # After a fork, valgrind starts its report again in the same file.
+    for document in report.split("<?xml")[1:]:
+        parser: ElementTree.XMLPullParser[ElementTree.Element] = ElementTree.XMLPullParser()
+        parser.feed("<?xml" + document.partition("</valgrindoutput>")[0])
+        for *_, element in parser.read_events():
+            if isinstance(element, ElementTree.Element) and element.tag in ("error", "usercomment"):
+                yield element
 
 
 def _title(fault: ElementTree.Element) -> str:

@@ -4,6 +4,27 @@ from collections.abc import Collection, Iterable
 
 from pipelines.runner.sites.cell.protocol import OpenedFiles
 
+# Nothing in a file without #! says that it is a script, as in `python3 tests/run.py`.
+_SCRIPT_ENDINGS = (
+    ".sh",
+    ".bash",
+    ".bats",
+    ".py",
+    ".pl",
+    ".t",
+    ".rb",
+    ".tcl",
+    ".exp",
+    ".lua",
+    ".js",
+)
+
+
+def runnable(opened: OpenedFiles) -> set[str]:
+    """Return the programs and the scripts among the files that were opened."""
+    by_name = {path for path in opened.files if path.endswith(_SCRIPT_ENDINGS)}
+    return {*opened.programs, *opened.scripts, *by_name}
+
 
 def used_a_program(
     opened: OpenedFiles, linked: Collection[str], used_by_build: Collection[str]
@@ -15,7 +36,7 @@ def used_a_program(
     """
     if opened.used_a_new_program:
         return True
-    used = {*opened.programs, *opened.scripts}.difference(linked)
+    used = runnable(opened).difference(linked)
     if not linked:
         used.update(opened.libraries)
     if _without_top_folders(used) - _without_top_folders(used_by_build):

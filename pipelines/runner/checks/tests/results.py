@@ -125,7 +125,7 @@ def _require_default_tests(
         )
     objection = _objection_to(results.counts)
     if objection:
-        raise objection
+        raise results.objection or objection  # the former says more
     if results.is_on_record:
         return
 
