@@ -18,7 +18,7 @@ from pipelines.matrix.provisions import Provision
 from pipelines.project.project import Project
 from pipelines.project.source_files import list_files
 from pipelines.results.storage import RunFiles
-from pipelines.runner.preview import specs_in
+from pipelines.runner.preview import resolve_jobs_of_cell
 from pipelines.runner.runner import Runner
 from pipelines.runner.spec.model import CellSpec
 from pipelines.runner.spec.systems import system_of
@@ -110,7 +110,7 @@ class PackageContext(NamedTuple):
     @property
     def spec(self) -> CellSpec:
         """The cell's resolved settings and build commands."""
-        spec = specs_in(self.project, self.cell)[0].cell
+        spec = resolve_jobs_of_cell(self.project, self.cell)[0].cell
         assert spec is not None
         return spec
 

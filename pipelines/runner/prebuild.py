@@ -117,8 +117,8 @@ def try_images(
     trial_runs: dict[str, set[Run]] = {}
     for image in wanted:
         if not image.error:
-            users = [runs_by_id[spec.id] for spec in image.specs]
-            trial_runs[image.name] = _trial_runs(users, runs)
+            runs_on_image = [runs_by_id[spec.id] for spec in image.specs]
+            trial_runs[image.name] = _trial_runs(runs_on_image, runs)
 
     chosen = set().union(*trial_runs.values())
     plan = Plan("images", [run for run in runs if run in chosen])
@@ -131,12 +131,12 @@ def try_images(
             image.error = RunFailure(f"{image.name} is not pushed, as {min(failed)} did not pass")
 
 
-def _trial_runs(users: Sequence[Run], all_runs: Sequence[Run]) -> set[Run]:
-    """Choose the runs that try an image: all that any machine can do in one cell of its `users`.
+def _trial_runs(runs_on_image: Sequence[Run], all_runs: Sequence[Run]) -> set[Run]:
+    """Choose the runs that try an image: those of one of its cells that need no special machine.
 
     A cell that is not allowed to fail is preferred.
     """
-    cell = min(users, key=lambda run: bool(run.allowance)).cell
+    cell = min(runs_on_image, key=lambda run: bool(run.allowance)).cell
     chosen = set()
     for run in all_runs:
         if run.cell is cell:

@@ -15,8 +15,11 @@ from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.stop import Stop
 
 
-def specs_in(project: Project, cell: Cell) -> list[RunSpec]:
-    """Resolve each job of a cell, the build first. Images are left out: they run `setup-key`."""
+def resolve_jobs_of_cell(project: Project, cell: Cell) -> list[RunSpec]:
+    """Resolve each job of a cell, the build first, without running anything.
+
+    The specs have no image, since naming an image runs the user's `setup-key` command.
+    """
     options = RunOptions()
     stop = Stop()
     engine = options.open_engine(print, stop)

@@ -18,7 +18,7 @@ from pipelines.report.explanation import explanation, explanation_text
 from pipelines.report.overviews import diff_text, matrix_json, matrix_text, plan_text
 from pipelines.report.style import Style
 from pipelines.results.plans import stored_plan
-from pipelines.runner.preview import shell_commands, specs_in
+from pipelines.runner.preview import resolve_jobs_of_cell, shell_commands
 from pipelines.tasks import definitions
 from pipelines.tasks.common import choice_of, emit, plan_of, project_of, shard_of
 
@@ -52,7 +52,7 @@ def _explain_cell(task: definitions.MatrixTask, project: Project, cell_id: str) 
     commands = {}
     if not cell.drop_reason:
         try:
-            specs = specs_in(project, cell)
+            specs = resolve_jobs_of_cell(project, cell)
             commands = shell_commands(specs)
         except InputError as error:  # The settings are still worth showing.
             commands = {"build": f"# {error.cause}"}

@@ -12,7 +12,7 @@ from pipelines.config.model import Metric
 from pipelines.errors import InputError, RunFailure
 from pipelines.results.result import Measurement
 from pipelines.runner.checks.metrics.reading import Output
-from pipelines.runner.checks.metrics.statistics import LOOKS, chance_of, decide
+from pipelines.runner.checks.metrics.statistics import LOOKS, decide, p_value
 from tests.support import matrix_of
 
 RATE = Metric(match=r"rate *: (\S+)", better="higher")
@@ -89,7 +89,7 @@ def test_the_chance_is_that_of_trying_every_choice_of_signs(differences):
     ranks = {abs(each): rank for rank, each in enumerate(sorted(differences, key=abs), 1)}
     score = sum(ranks[each] for each in differences if each > 0)
     scores = [sum(chosen) for chosen in itertools.product(*((0, r) for r in ranks.values()))]
-    assert chance_of(differences) == sum(each >= score for each in scores) / len(scores)
+    assert p_value(differences) == sum(each >= score for each in scores) / len(scores)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pipelines.matrix.paths import PathFilter
 from pipelines.project.listing import Listing
 from pipelines.project.project import open_project
 from pipelines.runner.abilities import require_abilities
-from pipelines.runner.preview import specs_in
+from pipelines.runner.preview import resolve_jobs_of_cell
 from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.reads import Reads, ReuseRule
 
@@ -18,7 +18,7 @@ from pipelines.runner.reuse.reads import Reads, ReuseRule
 def specs(checkout, text):
     checkout.write({"source/Makefile": ""}).matrix(f"project: {{source: source}}\n{text}")
     project = open_project(checkout.path)
-    return specs_in(project, project.matrix.tiers.resolve("all").cells[0])
+    return resolve_jobs_of_cell(project, project.matrix.tiers.resolve("all").cells[0])
 
 
 def test_every_setting_is_in_the_key_but_those_that_only_say_where_and_whether(checkout):

@@ -111,7 +111,11 @@ def _why_not_to_build_on(context: RunContext, build: FinishedBuild) -> str | Non
 def _with_earlier_commands(
     context: RunContext, commands: Sequence[CompileCommand], earlier: Sequence[CompileCommand]
 ) -> list[CompileCommand]:
-    """Add the commands of earlier builds whose files still exist, and were not compiled again."""
+    """Complete the compile commands of a quick build, which compiles only what has changed.
+
+    The earlier builds' commands are kept, except for sources that are gone. A generated source is
+    not in the snapshot, so nothing tells whether it is gone.
+    """
     source_folder = f"{context.cell.folders.root}/src/"
     by_output = {}
     for command in earlier:

@@ -25,6 +25,7 @@ _KEPT_LINE_START = 1200
 _KEPT_LINE_END = 200
 
 _PATH = r"(?P<path>\S[^:]*)"
+# Every form has the same named groups, so that one reader serves all. What it lacks is an empty one.
 _MESSAGE_FORMS = (
     # "a.c:3:7: warning: unused variable 'x' [-Wunused-variable]"
     re.compile(
@@ -157,6 +158,7 @@ class Diagnostics:
 
 
 def _parse_message(line: str) -> Message | None:
+    """Read a line of output as a compiler's or a linker's diagnostic, if it is one."""
     for form in _MESSAGE_FORMS:
         match = form.fullmatch(line)
         if match:

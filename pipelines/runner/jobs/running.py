@@ -79,7 +79,11 @@ def _run_watched(context: RunContext, site: Site, command: Command, stop: Stop) 
 def conclude_instruments(
     context: RunContext, layout: SiteLayout, trace: Trace
 ) -> Iterator[Evidence]:
-    """Ask each instrument about a command that has passed. It fails a run that it did not see."""
+    """Collect the last word of each instrument, such as valgrind or gcov, on a command that passed.
+
+    That is what it left unwatched, and the lines that were covered. An instrument that watched
+    nothing raises a failure, since its silence would pass for a clean result.
+    """
     for instrument in context.instruments:
         conclusion = instrument.conclude(layout, trace)
         for reason, names in conclusion.left_out.items():

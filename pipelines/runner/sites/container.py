@@ -201,7 +201,10 @@ def open_container(
 
 
 def workspace_as_host(setup: SiteSetup, workspace: Workspace) -> Host:
-    """Make the Host of a workspace. gdb is never in a run's image, so it runs in one beside it."""
+    """Wrap a job's container as a Host, so that the stacks of its processes can be taken.
+
+    A run's image has no gdb, so gdb runs in a second container that shares those processes.
+    """
 
     def run(script: str, output: Sink, stop: Stop) -> None:
         workspace.run([*as_user(setup.spec), "bash", "-c", script], output, stop)

@@ -114,10 +114,10 @@ def _counts(constant: ChangedConstant, enum: Enum) -> bool:
         return words[0] == "NUM" or words[-1] == "COUNT"
     subjects = [*shared_words, *_words(*enum.names, enum.scope)]
     rest = set(words) - _COUNTING_WORDS - _FILLER_WORDS
-    return all(_is_one_of(word, subjects) for word in rest)
+    return all(_matches_by_prefix(word, subjects) for word in rest)
 
 
-def _is_one_of(word: str, subjects: Iterable[str]) -> bool:
+def _matches_by_prefix(word: str, subjects: Iterable[str]) -> bool:
     """Say whether a word is one of some others, or a longer or shorter form: OPT for OPTIONS."""
     return any(
         word.startswith(subject) or subject.startswith(word)

@@ -240,6 +240,8 @@ def _judge_library(
     old = results.old
     new = results.new
     removed = old.symbols - new.symbols
+    # An inline function is exported only where the compiler happened not to inline it. Its users
+    # have their own copy, so its removal breaks nobody.
     inline_copies = set()
     for symbol in removed & old.weak_symbols:
         if _is_inline_copy(old.declarations.get(symbol), headers):
@@ -251,7 +253,8 @@ def _judge_library(
     for report in results.reports:
         findings += abidiff.findings(report, library, places, inline_copies, public, excused_names)
     findings += changed_classes(old, new, results.changed_destructors, public, places)
-    # SUPPRESSIONS hides all of std from abidiff, but users have no copy of a strong symbol.
+    # abidiff is told to ignore every symbol of std, since most are weak copies of templates. A
+    # strong one is the library's own specialisation, which its users link to.
     for symbol in sorted(removed - old.weak_symbols):
         if _STANDARD_SYMBOL.match(symbol):
             message = f"{symbol}, the library's own addition to std, was removed"

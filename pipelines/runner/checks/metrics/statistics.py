@@ -23,12 +23,12 @@ def decide(excesses: Sequence[float], figures: int) -> Literal["worse", "fine"] 
     """
     # The median must agree, since the test can be swayed by values that fall into two groups.
     if median(excesses) > 0:
-        return "worse" if chance_of(excesses) <= _RISK_OF_FALSE_RED / figures else None
+        return "worse" if p_value(excesses) <= _RISK_OF_FALSE_RED / figures else None
     margins = [-excess for excess in excesses]
-    return "fine" if chance_of(margins) <= _RISK_OF_FALSE_GREEN else None
+    return "fine" if p_value(margins) <= _RISK_OF_FALSE_GREEN else None
 
 
-def chance_of(differences: Sequence[float]) -> float:
+def p_value(differences: Sequence[float]) -> float:
     """Return the p-value: the chance that noise around zero would look at least this positive."""
     # To be safe, the positive one of two equal sizes ranks lower, and zero counts as negative.
     by_size = sorted(differences, key=lambda difference: (abs(difference), difference <= 0))

@@ -100,11 +100,12 @@ def allocate(setup: SiteSetup, project_folder: Path, stop: Stop) -> Iterator[All
 
 
 def _apptainer_for(spec: LaunchSpec, image: str | None) -> Apptainer | None:
+    """Return what runs the ranks in the cell's image, if the cluster asks for `container`."""
     assert spec.cell is not None
     if not spec.request.cluster.container:
         return None
-    is_cross_compiled = bool(spec.cell.toolchain.target)
-    if not image or is_cross_compiled:
+    # The host engine makes no image, and that of a cross-compiled cell is for another processor.
+    if not image or spec.cell.toolchain.target:
         fix = "Use a Docker engine of the nodes' architecture."
         raise CannotHonour("the cell has no image that its nodes could run", fix)
     return Apptainer(spec.request, image)

@@ -1,5 +1,11 @@
 # Builds the dependency whose sources are in src/, and installs it in $install_folder.
-# The *_command inputs are those of its build system. bootstrap_command is empty if none is needed.
+# An image's build runs it, for spec/dependencies.py.
+#
+# Among its inputs:
+#   builds_in_copy        set if it builds among its sources, so that build/ is a copy of src/
+#   *_command             the steps of its build system; bootstrap_command may be empty
+#   unrecognised_command  prints those of the configure options that its build did not know
+#   variables             the environment of each step, as NAME=value
 declare install_folder builds_in_copy
 declare bootstrap_command configure_command unrecognised_command compile_command install_command
 declare -a configure_options make_options variables

@@ -1,6 +1,8 @@
-# Builds and installs the project in a cell, and reports what each phase read and wrote, from which
-# pipelines decides what a later run can reuse. building/build.py sends it. It brings the build tree up
-# to date in the mode that reuse/trees.py has chosen:
+# Builds and installs the project in a cell, for building/build.py. It reports what each phase read
+# and wrote, which decides what a later run can reuse. The folders $cell, $state, $out and $incoming
+# are set by common.sh, and the functions that watch for opened files are in watch.sh.
+#
+# It brings the build tree up to date in the mode that reuse/trees.py has chosen:
 #   fresh        everything, from the whole snapshot
 #   incremental  compile and install, on the tree as configure left it
 #   quick        compile and install, on the tree as the last build left it
@@ -43,7 +45,7 @@ changed_files() {
 start_phase() {
   phase=$1
   mkdir "$out/$phase"
-  hand_over .
+  give_to_user .
   fingerprints >"$state/before"
   stamp "$state/$phase"
   if [[ $mode != quick ]]; then
@@ -123,11 +125,12 @@ run_bootstrap() {
 run_configure() {
   start_phase configure
   if ((${#build_variables[@]})); then
+    # $build_variables tell CMake and configure to read these files, which record the options.
     install -D -m 644 -t hooks "$cell"/bin/hook.*
   fi
   : >"$state/configuring" # while this exists, compiler.sh and nvcc.sh take each call for a probe
   announce_and_run configure build "$configure" "${options[@]}" 2>&1 |
-    tee "$state/configure.log" 7>&-
+    tee "$state/configure.log" 7>&- # the observer ends only when nothing holds descriptor 7
   rm "$state/configuring"
   end_phase "$state/configured"
 }
@@ -252,7 +255,8 @@ case $mode in
   incremental) restore_checkpoint ;;
   quick)
     touch "$state/received"
-    : >"$incoming/twins" # make must see an edited file as new
+    # Headers with equal text are not dated back, since make must see an edited file as new.
+    : >"$incoming/twins"
     update_sources "${roots[@]}"
     rm -rf install
     mkdir install

@@ -9,8 +9,8 @@
 #   capabilities  those that the user keeps, as in +ipc_lock,+sys_ptrace
 declare in_image user capabilities
 
-# hand_over PATH: gives the user all that is under a path.
-hand_over() {
+# give_to_user PATH: gives the user all that is under a path.
+give_to_user() {
   if [[ $user ]]; then
     find "$1" ! -uid "${owner%:*}" -exec chown -h "$owner" {} +
   fi

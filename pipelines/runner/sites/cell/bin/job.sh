@@ -125,7 +125,7 @@ if [[ $watches_tests ]]; then
   : >"$out/linked" # while this exists, each link calls watch-program.sh
 fi
 
-hand_over .
+give_to_user .
 stamp "$state/started"
 trap finish EXIT
 if [[ $watches ]]; then
