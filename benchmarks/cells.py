@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.processes import CORES
 from benchmarks.project import Project
 from pipelines.project.project import open_project
-from pipelines.runner.preview import shell_commands, specs_in
+from pipelines.runner.preview import resolve_jobs_of_cell, shell_commands
 from pipelines.runner.spec.model import CellSpec
 from pipelines.support.shell import Variables
 
@@ -71,7 +71,7 @@ def resolve_cells(checkout: Path, *, with_tests: bool) -> Workload:
     seen: Counter[str] = Counter()
     turns: list[tuple[int, Cell]] = []
     for each in project.matrix.tiers.resolve(project.matrix.tiers.names[0]).cells:
-        specs = specs_in(project, each)
+        specs = resolve_jobs_of_cell(project, each)
         assert specs[0].cell is not None
         cell = Cell(
             image=image_of[each.id],

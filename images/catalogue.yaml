@@ -164,6 +164,7 @@ packages:
   meson: {apt: meson, dnf: meson}
   ninja: {apt: ninja-build, dnf: ninja-build}
   openmpi: {apt: [libopenmpi-dev, openmpi-bin], dnf: openmpi-devel}
+  mpich: {apt: [libmpich-dev, mpich], dnf: mpich-devel}  # of two with one file, the first is taken
   openssl: {apt: libssl-dev, dnf: openssl-devel}
   rdma-core: {apt: [libibverbs-dev, librdmacm-dev], dnf: rdma-core-devel}
   sshd: {apt: [openssh-client, openssh-server], dnf: [openssh-clients, openssh-server]}
@@ -180,6 +181,11 @@ package-paths:
       PATH: /usr/lib64/openmpi/bin
       LD_LIBRARY_PATH: /usr/lib64/openmpi/lib
       PKG_CONFIG_PATH: /usr/lib64/openmpi/lib/pkgconfig
+  mpich:
+    dnf:
+      PATH: /usr/lib64/mpich/bin
+      LD_LIBRARY_PATH: /usr/lib64/mpich/lib
+      PKG_CONFIG_PATH: /usr/lib64/mpich/lib/pkgconfig
   header(mpi.h): *openmpi
   program(mpicc): *openmpi
   program(mpirun): *openmpi
@@ -306,6 +312,7 @@ cuda-packages:
   cusolver: {any: "cuda-toolkit[cusolver]=={version}.*"}
   cusparse: {any: "cuda-toolkit[cusparse]=={version}.*"}
   npp: {any: "cuda-toolkit[npp]=={version}.*"}
+  nvfatbin: {any: "cuda-toolkit[nvfatbin]=={version}.*"}
   nvjitlink: {any: "cuda-toolkit[nvjitlink]=={version}.*"}
   nvjpeg: {any: "cuda-toolkit[nvjpeg]=={version}.*"}
   nvrtc: {any: "cuda-toolkit[nvrtc]=={version}.*"}

@@ -24,6 +24,8 @@ class Edit(NamedTuple):
     """The reason for the change, which is written beside the value."""
     adds: bool = False
     """Whether the value is added to a list, and replaces nothing."""
+    removes: bool = False
+    """Whether the value is taken out of each list that has the last key, wherever that stands."""
 
     def __str__(self) -> str:
         key = ".".join(self.path)
@@ -35,6 +37,8 @@ class Edit(NamedTuple):
             value = '""'
         if self.adds:
             return f"added {value} to {key}"
+        if self.removes:
+            return f"removed {value} from {self.path[-1]}"
         return f"set {key} to {value}"
 
 
@@ -60,6 +64,9 @@ def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
 def _apply(root: Any, edit: Edit) -> None:
     *parent_keys, key = edit.path
     value = plain(edit.value)  # A name from the catalogue is of a class that YAML cannot write.
+    if edit.removes:
+        _remove_everywhere(root, key, value)
+        return
     root.fa.set_block_style()
     parent = root
     for parent_key in parent_keys:
@@ -71,6 +78,20 @@ def _apply(root: Any, edit: Edit) -> None:
     else:
         _set_key(parent, key, value)
         _set_comment(parent, key, edit.comment)
+
+
+def _remove_everywhere(node: Any, key: str, value: object) -> None:
+    if isinstance(node, CommentedMap):
+        items = node.get(key)
+        if isinstance(items, CommentedSeq) and value in items:
+            del items[items.index(value)]
+            if not items:
+                del node[key]
+        for child in node.values():
+            _remove_everywhere(child, key, value)
+    elif isinstance(node, CommentedSeq):
+        for child in node:
+            _remove_everywhere(child, key, value)
 
 
 def _ensure_child(parent: Any, key: str, child_type: Any) -> Any:

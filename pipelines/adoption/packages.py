@@ -1,13 +1,14 @@
 """Chooses the packages that meet a project's needs, with the help of the distro's file index."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from pipelines.adoption.readers.base import Need, library_stem
 from pipelines.adoption.survey import Survey
 from pipelines.images.file_index import Provider
-from pipelines.matrix.provisions import Choices
+from pipelines.matrix.provisions import Choices, guesses
 
 Lookup = Callable[[Sequence[Choices]], dict[Choices, Provider]]
 """Searches a distro's file index, and returns the best package for each need that has one."""
@@ -44,6 +45,26 @@ def packages_for(survey: Survey, lookup: Lookup) -> list[Package]:
             package = Package(provider.entry, need.file, provider.package)
             packages.setdefault(provider.catalogue_name or provider.package, package)
     return list(packages.values())
+
+
+def packages_named(names: Collection[str], survey: Survey, lookup: Lookup) -> dict[str, Package]:
+    """Find the package for each loose name of a library, such as that of --with-lttng."""
+    needs = {}
+    for name in names:
+        # What the build files look for says best what the name stands for.
+        declared = [need.choices for need in [*survey.declared.needs, *survey.headers]]
+        first_word = re.compile(rf"{re.escape(library_stem(name))}(?![a-z])")  # lttng-ust
+        choices = [each for each in chain(*declared) if first_word.match(library_stem(each.name))]
+        choices += guesses(name)
+        needs[name] = tuple(each for each in choices if each.kind != "program" or name == "mpicc")
+    providers = lookup(list(needs.values()))
+    packages = {}
+    for name, need in needs.items():
+        provider = providers.get(need)
+        is_right_file = provider and (provider.in_usual_place or is_intended_file(provider))
+        if provider and is_right_file and survey.lacks(provider):
+            packages[name] = Package(provider.entry, name, provider.package)
+    return packages
 
 
 def _include_justifies_package(header: Need, provider: Provider) -> bool:

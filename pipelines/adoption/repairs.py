@@ -6,26 +6,21 @@ No repair turns off a test or a check.
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
+from pipelines.adoption.completing import completions_for, turn_on_what_ci_builds
 from pipelines.adoption.editing import Edit
-from pipelines.adoption.packages import Lookup, is_intended_file, packages_for
+from pipelines.adoption.packages import is_intended_file, packages_for
 from pipelines.adoption.readers.base import library_stem
+from pipelines.adoption.situation import CONFIGURE_PATH, PACKAGES_PATH, Repair, Situation
 from pipelines.adoption.survey import Survey, survey
+from pipelines.adoption.workflows.builds import mpi_options
 from pipelines.config.model import Settings
-from pipelines.images.file_index import Provider
-from pipelines.matrix.cells import Cell
 from pipelines.matrix.cuda_parts import cuda_package_of
-from pipelines.matrix.provisions import Choices, Provision, guesses
-from pipelines.project.project import Project
+from pipelines.matrix.provisions import Choices, guesses
+from pipelines.results.left_off import OPTION_IS_OFF
 from pipelines.results.result import Result
 from pipelines.runner.checks.claims.cuda import suggested_options
 from pipelines.triage.missing import missing_in, probed_in_vain
-
-_PACKAGES_PATH = ("settings", "packages")
-_CONFIGURE_PATH = ("settings", "configure")
 
 # An option that must never be turned off, such as "--disable-werror" or "-DBUILD_TESTS=OFF".
 _TEST_OR_CHECK_OPTION = re.compile(
@@ -49,86 +44,27 @@ _NEEDS_A_GPU = re.compile(
     r"|cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE|[Nn]o (CUDA|GPU) devices?\b"
     r"|NVML_ERROR_(DRIVER_NOT_LOADED|LIBRARY_NOT_FOUND)"
 )
+# "mpi.h: No such file", "undefined reference to `MPI_Init'" or "cannot link an MPI program"
+_ABOUT_MPI = re.compile(r"(?i)(?<![a-z])[op]?mpi(cc|cxx|icc|icpc)?(?![a-z])")
+_NEEDS_NVCC = re.compile(
+    r"(?i)nvcc\W*(command )?(not found|no such)|find\W+nvcc|No CMAKE_CUDA_COMPILER"
+)
+# nvcc's "Unsupported gpu architecture 'compute_35'", or CMake's complaint that it has none.
+_NEEDS_OTHER_GPUS = re.compile(
+    r"Unsupported gpu architecture|is not defined for option 'gpu-|CUDA_ARCHITECTURES"
+)
 # An error that an older gcc may not give: "error: ... [-Wimplicit-function-declaration]".
 _ERROR_OF_NEWER_GCC = re.compile(
     r"error: .*\[-W(error|implicit-|incompatible-pointer|int-conversion|return-mismatch)"
 )
 
 _MOST_PRESETS = 3
-_MOST_PROBES = 3
-_LONGEST_CAUSE_LINE = 120
-
-
-class Repair(NamedTuple):
-    """Edits to matrix.yaml that are tried together, and kept or undone together."""
-
-    edits: tuple[Edit, ...]
-    is_certain: bool = False
-    """Whether to keep it even if the run gets no further: it may bring a failing test to light."""
-
-    @property
-    def installs_packages(self) -> bool:
-        return any(edit.path == _PACKAGES_PATH for edit in self.edits)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Situation:
-    """The evidence from which repairs are chosen: a project, and how its first cell's run went."""
-
-    project: Project
-    cell: Cell
-    survey: Survey
-    failure: Result | None
-    log: str
-    """The end of the failed run's log or, if none failed, of the last run's."""
-    may_lack_packages: bool
-    """Whether the run failed, skipped tests, or gave no count of its tests."""
-    lookup: Lookup
-
-    @cached_property
-    def installed_packages(self) -> set[str]:
-        """The cell's packages, both as matrix.yaml lists them and by the distro's names."""
-        entries = self.cell.settings.packages
-        needs: list[Choices] = []
-        for entry in entries:
-            provision = Provision.parse(entry)
-            if provision:
-                needs.append((provision,))
-        distro_names = [provider.package for provider in self.lookup(needs).values()]
-        return {*entries, *distro_names}
-
-    def is_installed(self, provider: Provider) -> bool:
-        """Return whether the cell lists a package, under either of its names."""
-        installed = self.installed_packages
-        return provider.entry in installed or provider.package in installed
-
-    @property
-    def failed_step(self) -> str | None:
-        """The step that failed, or None. A failure that names no step counts as "inspect"."""
-        if not self.failure:
-            return None
-        return self.failure.step or "inspect"
-
-    @property
-    def cause_line(self) -> str:
-        """The line that explains the failure, short enough for a comment in matrix.yaml."""
-        if self.failure and self.failure.cause:
-            return self.failure.cause.line[:_LONGEST_CAUSE_LINE]
-        return "the tests' log asks for it"
-
-    @property
-    def cause_context(self) -> str:
-        """The lines of the log around the failure's cause, or "" if there is no cause."""
-        if self.failure and self.failure.cause:
-            cause = self.failure.cause
-            return "\n".join([*cause.context, cause.line])
-        return ""
 
 
 def repairs_for(situation: Situation) -> Iterator[Repair]:
     """Yield the repairs that are worth a try, the likeliest and the least drastic first."""
     declared_edits = tuple(_declared_edits(situation, situation.survey))
-    if declared_edits:
+    if declared_edits and not situation.is_new_file:  # A new file has had all that it should.
         yield Repair(declared_edits, is_certain=True)
 
     if situation.may_lack_packages:
@@ -138,15 +74,23 @@ def repairs_for(situation: Situation) -> Iterator[Repair]:
             yield from _install_cuda_packages(situation, missing)
             yield from _install_packages(situation, missing)
 
-    if situation.failure:
+    if not situation.failure:
+        yield from completions_for(situation)
+    else:
+        yield from _remove_refused_options(situation, situation.failure)
         yield from _mark_gpu_tests(situation, situation.failure)
         yield from _turn_on_cuda(situation, situation.failure)
+        yield from _compile_something(situation, situation.failure)
+        yield from _add_cuda(situation)
+        yield from _choose_gpus(situation)
+        yield from _compile_with_mpi(situation)
         yield from _add_include_folder(situation)
         yield from _install_optional_dependency(situation)
         yield from _install_what_configure_probed(situation)
         yield from _give_access_to_git(situation)
         yield from _change_bootstrap(situation)
         yield from _run_as_root(situation, situation.failure)
+        yield from turn_on_what_ci_builds(situation)
         yield from _use_preset(situation)
         yield from _disable_broken_part(situation)
         yield from _use_older_gcc(situation)
@@ -163,12 +107,12 @@ def _declared_edits(situation: Situation, project_survey: Survey) -> Iterator[Ed
     """Add the packages and test options that the build files ask for, and matrix.yaml lacks."""
     for package in packages_for(project_survey, situation.lookup):
         if situation.installed_packages.isdisjoint({package.entry, package.distro_name}):
-            yield Edit(_PACKAGES_PATH, package.entry, package.comment, adds=True)
+            yield Edit(PACKAGES_PATH, package.entry, package.comment, adds=True)
     configure_arguments = situation.cell.settings.configure
     for option in project_survey.test_options:
         option_name = option.partition("=")[0]
         if not any(argument.startswith(option_name) for argument in configure_arguments):
-            yield Edit(_CONFIGURE_PATH, option, "the tests are behind it", adds=True)
+            yield Edit(CONFIGURE_PATH, option, "the tests are behind it", adds=True)
 
 
 def _install_packages(situation: Situation, needs: Sequence[Choices]) -> Iterator[Repair]:
@@ -180,7 +124,7 @@ def _install_packages(situation: Situation, needs: Sequence[Choices]) -> Iterato
             continue
         if not situation.is_installed(provider):
             comment = f"{provider.package}; {provider.dependency.name} was missing"
-            edits[provider.entry] = Edit(_PACKAGES_PATH, provider.entry, comment, adds=True)
+            edits[provider.entry] = Edit(PACKAGES_PATH, provider.entry, comment, adds=True)
     if edits:
         yield _repair(*edits.values())
 
@@ -228,7 +172,77 @@ def _turn_on_cuda(situation: Situation, failure: Result) -> Iterator[Repair]:
     if "none" in situation.project.config.axes.get("cuda", {}):
         return  # The option would reach the cells without CUDA too.
     for option in suggested_options(failure.fix or ""):
-        yield _repair(Edit(_CONFIGURE_PATH, option, "without it, no CUDA is used", adds=True))
+        yield _repair(Edit(CONFIGURE_PATH, option, "without it, no CUDA is used", adds=True))
+
+
+def _remove_refused_options(situation: Situation, failure: Result) -> Iterator[Repair]:
+    """Take out the options of an old workflow that the build no longer knows, or overrides."""
+    reason = failure.reason or ""
+    if not re.search("did not recognise|the project overrides", reason):
+        return
+    names = set(re.findall(r"[\w+-]+", reason))
+    edits = []
+    for option in situation.cell.raw_settings.configure:
+        name = re.split("[:=]", option)[0]
+        if option in situation.guessed and names & {name, name.removeprefix("-D")}:
+            edits.append(Edit(CONFIGURE_PATH, option, reason, removes=True))
+    if edits:
+        yield Repair(tuple(edits), is_certain=True)
+
+
+def _compile_something(situation: Situation, failure: Result) -> Iterator[Repair]:
+    """Turn on the tests or the examples of a library that is only headers."""
+    if "made no object" not in (failure.reason or ""):
+        return
+    yield from turn_on_what_ci_builds(situation)
+    value = "ON" if situation.survey.system == "cmake" else "true"
+    for part in situation.left_off:
+        if part.reason == OPTION_IS_OFF and re.search("(?i)test|example|sample", part.name):
+            option = f"-D{part.name}={value}"
+            yield _repair(
+                Edit(CONFIGURE_PATH, option, "without it, nothing is compiled", adds=True)
+            )
+
+
+def _add_cuda(situation: Situation) -> Iterator[Repair]:
+    """Give the cell nvcc, or CUDA itself, if the build has stopped for want of it."""
+    tools = situation.cell.toolchain
+    wants_nvcc = bool(_NEEDS_NVCC.search(situation.cause_context))
+    missing = [choices[0] for choices in missing_in(situation.cause_context)]
+    wants_cuda = wants_nvcc or any(cuda_package_of(each) is not None for each in missing)
+    comment = f"without it: {situation.cause_line}"
+    edits = []
+    if wants_cuda and "cuda" not in situation.project.config.axes:
+        edits.append(Edit(("axes", "cuda"), "13.0", comment, adds=True))
+    if wants_nvcc and not tools.nvcc:
+        edits.append(Edit(("settings", "nvcc"), True, comment))
+    if edits:
+        yield _repair(*edits)
+
+
+def _choose_gpus(situation: Situation) -> Iterator[Repair]:
+    """Name GPUs, if nvcc does not know the build's own, or the build asks the machine for one."""
+    if _NEEDS_OTHER_GPUS.search(situation.cause_context):
+        comment = f"with the build's own: {situation.cause_line}"
+        yield _repair(Edit(("settings", "cuda-architectures"), "80 90", comment))
+
+
+def _compile_with_mpi(situation: Situation) -> Iterator[Repair]:
+    """Make mpicc and mpicxx the compilers, if the failure is about MPI."""
+    survey = situation.survey
+    if situation.failed_step not in ("configure", "compile"):
+        return
+    if not _ABOUT_MPI.search(situation.cause_context):
+        return
+    variables = [{"C": "CC", "C++": "CXX"}[each] for each in survey.languages if each != "CUDA"]
+    edits = []
+    for option in mpi_options(survey.system, variables):
+        if option not in situation.cell.settings.configure:
+            edits.append(Edit(CONFIGURE_PATH, option, "it calls the cell's compiler", adds=True))
+    if not any("mpi" in name for name in situation.installed_packages):
+        edits.append(Edit(PACKAGES_PATH, "openmpi", "the build needs MPI", adds=True))
+    if edits:
+        yield _repair(*edits)
 
 
 def _add_include_folder(situation: Situation) -> Iterator[Repair]:
@@ -261,7 +275,7 @@ def _install_what_configure_probed(situation: Situation) -> Iterator[Repair]:
     """Guess the missing package when configure's error is in no form that `missing_in` reads.
 
     First come the failed probes that the error mentions, then any libfoo in the error's line, and
-    then the last probes that failed.
+    then the probe that failed just before the error. An earlier one did not stop configure.
     """
     if situation.failed_step != "configure":
         return
@@ -273,7 +287,7 @@ def _install_what_configure_probed(situation: Situation) -> Iterator[Repair]:
             candidates.append(choices)
     for library in reversed(re.findall(r"\blib[a-z][\w+-]+", situation.cause_line)):
         candidates.append(guesses(library))
-    candidates += failed_probes[:_MOST_PROBES]
+    candidates += probed_in_vain(situation.cause_context)[:1]
     for choices in candidates:
         yield from _install_packages(situation, [choices])
 
@@ -320,7 +334,7 @@ def _use_preset(situation: Situation) -> Iterator[Repair]:
     if situation.failed_step == "configure" or "found no tests" in situation.cause_line:
         comment = f"without it: {situation.cause_line}"
         for preset in situation.survey.declared.presets[:_MOST_PRESETS]:
-            yield _repair(Edit(_CONFIGURE_PATH, f"--preset={preset}", comment, adds=True))
+            yield _repair(Edit(CONFIGURE_PATH, f"--preset={preset}", comment, adds=True))
 
 
 def _disable_broken_part(situation: Situation) -> Iterator[Repair]:
@@ -341,7 +355,7 @@ def _disable_broken_part(situation: Situation) -> Iterator[Repair]:
     for argument in arguments:
         is_already_set = argument in situation.cell.settings.configure
         if not is_already_set and not _TEST_OR_CHECK_OPTION.search(argument):
-            yield _repair(Edit(_CONFIGURE_PATH, argument, comment, adds=True))
+            yield _repair(Edit(CONFIGURE_PATH, argument, comment, adds=True))
 
 
 def _use_older_gcc(situation: Situation) -> Iterator[Repair]:
@@ -350,6 +364,8 @@ def _use_older_gcc(situation: Situation) -> Iterator[Repair]:
     The newest stays on the axis, and its warnings stay errors.
     """
     toolchain = situation.cell.toolchain
+    if situation.follows_workflows:
+        return
     if not toolchain.distro or situation.cell.value("compiler") != "gcc":
         return
     compiler_axis = situation.project.config.axes.get("compiler", {})
@@ -388,7 +404,7 @@ def _switch_build_system(situation: Situation) -> Iterator[Repair]:
     if not is_fault_of_system:
         return
     settings = situation.cell.settings
-    if settings.configure or settings.steps.bootstrap is not None:
+    if settings.configure or settings.steps.bootstrap is not None or situation.follows_workflows:
         return  # These settings are written for the system in use.
     current = situation.survey
     comment = f"with {current.system}: {situation.cause_line}"

@@ -1,43 +1,54 @@
 """The text of the files that `init` writes: matrix.yaml, tasks.py and noxfile.py."""
 
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from pipelines.adoption.packages import Package
 from pipelines.adoption.survey import Survey
+from pipelines.adoption.workflows import sections
+from pipelines.adoption.workflows.sections import PULL_REQUEST_TIER, Imported
+from pipelines.adoption.yaml_text import entry, scalar
 from pipelines.matrix.paths import escape
 from pipelines.support.text import printable
 
 TASKS = "from pipelines.tasks import namespace  # noqa: F401\n"
 NOXFILE = "from pipelines.nox import register_sessions\n\nregister_sessions()\n"
 
-# Text that YAML reads without quotes, such as "pkgconfig(zlib)" or "-DTESTS=ON".
-_PLAIN_SCALAR = re.compile(r"[\w./()=+-]+")
+_NOTHING_IMPORTED = Imported(
+    checks={}, path_filter={}, branches=(), called_workflow=None, in_source=False
+)
 
 
-def first_matrix(survey: Survey, packages: Sequence[Package] = ()) -> str:
+def first_matrix(
+    survey: Survey, packages: Sequence[Package] = (), imported: Imported = _NOTHING_IMPORTED
+) -> str:
     """Return a project's first matrix.yaml, with comments that explain each choice."""
-    sections = [
+    parts = [
         _header_section(),
-        _project_section(survey),
-        _settings_section(survey, packages),
-        _axes_section(survey),
-        _overrides_section(survey),
-        _jobs_section(survey),
-        _paths_ignore_section(),
-        _github_section(survey),
+        _project_section(survey, imported),
+        _settings_section(survey, packages, imported),
+        *_cell_sections(survey, imported),
+        _jobs_section(survey, imported),
+        _paths_section(imported),
+        _github_section(survey, imported),
         _release_section(survey),
     ]
-    texts = ["\n".join(lines) for lines in sections]
+    texts = ["\n".join(lines) for lines in parts]
     return "\n\n".join(text for text in texts if text) + "\n"
 
 
-def _scalar(text: str) -> str:
-    """Return text as a YAML scalar, in quotes if it needs them."""
-    if _PLAIN_SCALAR.fullmatch(text):
-        return text
-    return json.dumps(text)
+def _cell_sections(survey: Survey, imported: Imported) -> list[Iterator[str]]:
+    """Say which cells there are: those of the old workflows, or else a few usual ones."""
+    layout = imported.layout
+    if not layout:
+        return [_axes_section(survey), _overrides_section(survey)]
+    return [
+        sections.axes_section(layout),
+        sections.overrides_section(layout),
+        sections.exclude_section(layout),
+        *([sections.tiers_section(layout)] if imported.has_tiers else []),
+    ]
 
 
 def _list_setting(key: str, items: Sequence[str]) -> Iterator[str]:
@@ -48,7 +59,7 @@ def _list_setting(key: str, items: Sequence[str]) -> Iterator[str]:
 
 
 def _list_item(value: str, comment: str) -> str:
-    return f"    - {_scalar(value)}  # {printable(comment)}"
+    return f"    - {scalar(value)}  # {printable(comment)}"
 
 
 def _header_section() -> Iterator[str]:
@@ -56,56 +67,79 @@ def _header_section() -> Iterator[str]:
     yield "version: 1"
 
 
-def _project_section(survey: Survey) -> Iterator[str]:
+def _project_section(survey: Survey, imported: Imported) -> Iterator[str]:
     yield "project:"
+    yield f"  name: {scalar(survey.name)}"
     yield f"  system: {survey.system}"
     if survey.subfolder:
-        yield f"  subfolder: {_scalar(survey.subfolder)}"
+        yield f"  subfolder: {scalar(survey.subfolder)}"
     if survey.has_handwritten_configure:
         yield "  in-source: true  # its configure script is written by hand"
+    elif imported.in_source and survey.system in ("autotools", "cmake"):
+        yield "  in-source: true  # the scripts of its tests expect that"
     if survey.asks_git:
         yield "  git: true  # the build asks git for its version"
 
 
-def _settings_section(survey: Survey, packages: Sequence[Package]) -> Iterator[str]:
+def _settings_section(
+    survey: Survey, packages: Sequence[Package], imported: Imported
+) -> Iterator[str]:
+    layout = imported.layout
+    old = sections.as_settings(layout.settings) if layout else {}
     yield "settings:  # for every cell"
     yield "  user: builder  # as root, tests of permissions would not work"
 
-    package_items = [_list_item(package.entry, package.comment) for package in packages]
+    package_items = [f"    - {scalar(name)}" for name in old.pop("packages", ())]
+    package_items += [_list_item(package.entry, package.comment) for package in packages]
     yield from _list_setting("packages", package_items)
 
-    test_items = [_list_item(option, "the tests are behind it") for option in survey.test_options]
-    docs_items = [_list_item(option, "docs need more packages") for option in survey.docs_options]
-    yield from _list_setting("configure", test_items + docs_items)
+    if layout:
+        yield from _list_setting(
+            "configure", [f"    - {scalar(o)}" for o in old.pop("configure", ())]
+        )
+    else:
+        items = [_list_item(option, "the tests are behind it") for option in survey.test_options]
+        items += [_list_item(option, "docs need more packages") for option in survey.docs_options]
+        yield from _list_setting("configure", items)
 
-    yield from _steps_setting(survey)
-    yield from _cuda_settings(survey)
+    yield from _steps_setting(survey, old.pop("steps", {}), follows_workflows=bool(layout))
+    if not layout or "cuda" in layout.axes:
+        yield from _cuda_settings(survey, old.pop("cuda-packages", []), imported)
+    for key, value in old.items():
+        yield from entry(key, value, "  ")
 
 
-def _steps_setting(survey: Survey) -> Iterator[str]:
+def _steps_setting(
+    survey: Survey, old_steps: Mapping[str, Any], *, follows_workflows: bool
+) -> Iterator[str]:
     """Yield `steps`, for the steps where the build system's usual command would not do."""
     commands = {}
     if survey.bootstrap_command and survey.prefers_bootstrap_script:
         commands["bootstrap"] = survey.bootstrap_command
     if survey.has_handwritten_configure:
         commands["configure"] = './configure --prefix="$INSTALL_DIR" "$@"'
-    if survey.declared.test_command:
+    if survey.declared.test_command and not follows_workflows:
         commands["test"] = survey.declared.test_command
+    commands |= old_steps
     if commands:
         yield "  steps:"
-        for step, command in commands.items():
-            yield f"    {step}: {_scalar(command)}"
+    for step, command in commands.items():
+        yield from entry(step, command, "    ")
 
 
-def _cuda_settings(survey: Survey) -> Iterator[str]:
-    if "CUDA" in survey.languages:
+def _cuda_settings(survey: Survey, old_parts: Sequence[str], imported: Imported) -> Iterator[str]:
+    # An old job had a whole toolkit, and may have compiled examples or tests with it.
+    if "CUDA" in survey.languages or (imported.layout and survey.files.matching(r"\.cu$")):
         yield "  nvcc: true"
-        yield "  cuda-architectures: [80, 90]  # these replace the build's own GPUs"
-    items = [_list_item(name, "the sources use it") for name in survey.cuda_packages]
+    items = [f"    - {name}" for name in old_parts]
+    if not imported.layout:
+        items = [_list_item(name, "the sources use it") for name in survey.cuda_packages]
     yield from _list_setting("cuda-packages", items)
-    if survey.uses_cuda and not survey.has_cuda_option:
-        yield '  cflags: ["-I{{ cuda_home }}/include"]'
-        yield '  ldflags: ["-L{{ cuda_home }}/lib64"]'
+    if survey.uses_cuda and not survey.has_cuda_option and not imported.layout:
+        # Flags would be a claim on every compile, and a build may call its compiler by name.
+        yield "  env-prepend:  # for a build that takes CUDA for a part of the system"
+        yield '    CPATH: ["{{ cuda_home }}/include"]'
+        yield '    LIBRARY_PATH: ["{{ cuda_home }}/lib64"]'
 
 
 def _axes_section(survey: Survey) -> Iterator[str]:
@@ -131,20 +165,40 @@ def _overrides_section(survey: Survey) -> Iterator[str]:
         yield '    configure: ["--with-cuda={{ cuda_home }}"]'
 
 
-def _jobs_section(survey: Survey) -> Iterator[str]:
-    if survey.declared.has_tests:
-        yield "jobs:  # build is always there"
-        yield "  unit:  # the build system's own tests"
+def _jobs_section(survey: Survey, imported: Imported) -> Iterator[str]:
+    layout = imported.layout
+    entries = list(sections.job_entries(imported))
+    has_unit = bool(layout and any(job.name == "unit" for job in layout.jobs))
+    if survey.declared.has_tests and not layout:
+        entries.insert(0, "  unit:  # the build system's own tests")
+    elif survey.declared.has_tests and not has_unit:
+        entries.append(
+            "  # unit:  # the build system's own tests, which the old workflows did not run"
+        )
+    if entries:
+        has_job = any(not line.lstrip().startswith("#") for line in entries)
+        yield "jobs:  # build is always there" if has_job else "# jobs:"
+        yield from entries
 
 
-def _paths_ignore_section() -> Iterator[str]:
-    yield 'paths-ignore: ["**.md"]  # a change to only these runs nothing'
+def _paths_section(imported: Imported) -> Iterator[str]:
+    if not imported.layout:
+        yield 'paths-ignore: ["**.md"]  # a change to only these runs nothing'
+    for key, patterns in imported.path_filter.items():
+        yield from entry(key, patterns)
 
 
-def _github_section(survey: Survey) -> Iterator[str]:
+def _github_section(survey: Survey, imported: Imported) -> Iterator[str]:
     yield "github:"
-    yield _branches_line(survey)
-    yield "  # The toolkit, unless pip installed it from git: its URL, or the path of its wheel."
+    if imported.branches:
+        yield from entry("branches", list(imported.branches), "  ")
+    else:
+        yield _branches_line(survey)
+    if imported.has_tiers:
+        yield from entry("tiers", {"pull-request": PULL_REQUEST_TIER}, "  ")
+    if imported.called_workflow:
+        yield f"  workflows: [{imported.called_workflow}]  # the old jobs that no cell covers"
+    yield "  # pipelines itself, unless pip installed it from git: its URL, or a wheel's path."
     yield '  # install: "git+URL@COMMIT"'
 
 
@@ -155,7 +209,7 @@ def _release_section(survey: Survey) -> Iterator[str]:
         return
     yield "release:"
     if survey.version_file:
-        yield f"  version-file: {_scalar(survey.version_file)}"
+        yield f"  version-file: {scalar(survey.version_file)}"
     if survey.tag_templates:
         yield f"  tag: {json.dumps(survey.tag_templates)}"
     if survey.has_unprefixed_commits:

@@ -69,6 +69,7 @@ class Survey:
     """All that `init` has learnt about a project without building it."""
 
     files: ProjectFiles
+    name: str
     system: str
     other_systems: list[str]
     """The other build systems that the project has files for."""
@@ -85,7 +86,7 @@ class Survey:
     has_cuda_option: bool
     """Whether configure takes --with-cuda."""
     has_handwritten_configure: bool
-    """Whether the project has a configure script and no file of a known build system."""
+    """Whether the project has a configure script that no Autoconf has made."""
     bootstrap_command: str | None
     """The command that runs the project's autogen.sh or the like."""
     prefers_bootstrap_script: bool
@@ -139,7 +140,8 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
         subfolder = _top_build_folder(files)
 
     systems = _systems_in(folder / subfolder)
-    has_handwritten_configure = not systems and (folder / subfolder / "configure").is_file()
+    may_be_handwritten = not systems or (system == "autotools" and system not in systems)
+    has_handwritten_configure = may_be_handwritten and (folder / subfolder / "configure").is_file()
     if not systems:
         if system:
             systems = [system]
@@ -175,6 +177,7 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
 
     return Survey(
         files=files,
+        name=_project_name(folder, repository),
         system=system,
         other_systems=[name for name in systems if name != system],
         subfolder=subfolder,
@@ -194,6 +197,14 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
         has_unprefixed_commits=has_unprefixed_commits,
         default_branch=_default_branch(repository) if repository else None,
     )
+
+
+def _project_name(folder: Path, repository: Repository | None) -> str:
+    """Name a project as its origin does, since a clone's folder may have any name."""
+    is_whole = repository is not None and repository.root == folder
+    origin = repository.ask("remote", "get-url", "origin") if repository and is_whole else None
+    last_part = re.split("[/:]", (origin or "").rstrip("/"))[-1].removesuffix(".git")
+    return last_part if re.fullmatch(r"\w[\w.+-]*", last_part) else folder.name
 
 
 def _top_build_folder(files: ProjectFiles) -> str:

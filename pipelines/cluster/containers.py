@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
+from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import ClusterType, NodeRequest, NodeSupplies, numbered_nodes, require
 from pipelines.engines.base import Workspace
 from pipelines.matrix.cells import CONTAINER_ROOT
@@ -66,8 +67,8 @@ class ContainerNodes:
             "pipelines_public_key": files["key.pub"].decode(),
         }
 
-    def launch_command(self) -> LaunchCommand:
-        return _launch_command(self._request, self.nodes)
+    def launch_command(self, mpi: Mpi) -> LaunchCommand:
+        return _launch_command(self._request, mpi, self.nodes)
 
     def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int:
         return self._containers[node].run(["bash", "-c", script], output, stop)
@@ -109,9 +110,14 @@ def container_nodes(
         yield nodes
 
 
-def _launch_command(request: NodeRequest, nodes: Sequence[Node]) -> LaunchCommand:
+def _launch_command(request: NodeRequest, mpi: Mpi, nodes: Sequence[Node]) -> LaunchCommand:
     return mpirun(
-        nodes, request.folder, request.mpi_options, request.mpi_variables, ssh_options=BETWEEN_NODES
+        mpi,
+        nodes,
+        request.folder,
+        request.mpi_options,
+        request.mpi_variables,
+        ssh_options=BETWEEN_NODES,
     )
 
 

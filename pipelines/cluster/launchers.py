@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pipelines.cluster.mpi import ALLOW_ROOT, Mpi
+
 RANK_SCRIPT = "rank.sh"
 """The file in the run's folder on each node, which the launcher starts for each rank."""
 
@@ -13,6 +15,8 @@ _ONE_DASH = ("-bind-to", "-map-by", "-rank-by", "-mca", "-oversubscribe", "-repo
 _MPIRUN_DEFAULTS = {"--bind-to": "none", "--map-by": "slot"}
 # "[1,3]<stdout>:" or "[prterun-a-7@1,3]<stderr>: ", before a line of rank 3.
 _MPIRUN_TAG = re.compile(rb"\[[^\]\s]+,(\d+)\](?:\[[^\]]*\])?<std(?:out|err)>: ?")
+# "[3] ", before a line of rank 3.
+_HYDRA_TAG = re.compile(rb"^\[(\d+)\] ")
 # " 3: ", before a line of rank 3.
 _SRUN_TAG = re.compile(rb"^ *(\d+): ")
 
@@ -39,14 +43,14 @@ class LaunchCommand:
         return shlex.join(["env", *variables, *self.argv])
 
 
-def mpi_variables(mentioned: str, *, in_containers: bool, on_one_machine: bool) -> dict[str, str]:
+def mpi_variables(mentioned: str, *, in_apptainer: bool, on_one_machine: bool) -> dict[str, str]:
     """Choose Open MPI's defaults for any launcher. `mentioned` has the user's options and names."""
     # MPI carries the handles over TCP, and leaves the fabric to the plugin.
     env = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader,tcp"}
     # A bridge has the same address on every host. Open MPI refuses both this and a list to include.
     if "btl_tcp_if_" not in mentioned:
         env["OMPI_MCA_btl_tcp_if_exclude"] = "lo,docker0,podman0,virbr0"
-    if in_containers:  # an unprivileged one may not read another process's memory
+    if in_apptainer:  # each rank has a user namespace, and may not read the memory of another
         env |= {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_smsc": "^cma"}
     if on_one_machine:
         env["OMPI_MCA_mpi_yield_when_idle"] = "1"
@@ -54,6 +58,7 @@ def mpi_variables(mentioned: str, *, in_containers: bool, on_one_machine: bool) 
 
 
 def mpirun(
+    mpi: Mpi,
     nodes: Sequence[Node],
     folder: str,
     options: Sequence[str],
@@ -61,30 +66,50 @@ def mpirun(
     *,
     ssh_options: str | None = None,
 ) -> LaunchCommand:
-    """Make an mpirun command that works on Open MPI 4 and 5.
+    """Make the command of an MPI's own launcher. Without `ssh_options` it goes through Slurm."""
+    hosts = ",".join(f"{node.name}:{node.ranks}" for node in nodes)
+    ranks = str(sum(node.ranks for node in nodes))
+    program = ["bash", f"{folder}/{RANK_SCRIPT}"]
+    if mpi.protocol == "pmi2":
+        argv = [mpi.launcher, "-hosts", hosts, "-n", ranks, "-prepend-rank", *options, *program]
+        return LaunchCommand(argv, _HYDRA_TAG, _hydra_variables(ssh_options))
+    argv = [mpi.launcher, "--host", hosts, "-np", ranks, "--tag-output"]
+    argv += [*_open_mpi_options(options), *program]
+    return LaunchCommand(argv, _MPIRUN_TAG, _open_mpi_variables(mpi_defaults, ssh_options))
 
-    Our defaults go in the environment, where each version passes over the other's names, and where
-    the user's options override them; a parameter given twice as an option is an error.
-    """
-    env = {
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        **mpi_defaults,
+
+def _hydra_variables(ssh_options: str | None) -> dict[str, str]:
+    if ssh_options is None:
+        return {}
+    return {
+        "HYDRA_LAUNCHER": "ssh",
+        "HYDRA_LAUNCHER_EXTRA_ARGS": ssh_options,
+        "HYDRA_LAUNCH_EXTRA_ARGS": ssh_options,  # its name before MPICH 4.1
     }
+
+
+def _open_mpi_variables(mpi_defaults: Mapping[str, str], ssh_options: str | None) -> dict[str, str]:
+    """Give our defaults to Open MPI 4 and 5 alike.
+
+    In the environment each version passes over the other's names, and the user's options override
+    them. A parameter that is given twice as an option is an error.
+    """
+    env = {**ALLOW_ROOT, **mpi_defaults}
     if ssh_options is not None:
         for prefix in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):
             env |= {f"{prefix}_no_tree_spawn": "1", f"{prefix}_args": ssh_options}
+    return env
 
-    hosts = ",".join(f"{node.name}:{node.ranks}" for node in nodes)
-    ranks = sum(node.ranks for node in nodes)
-    argv = ["mpirun", "--host", hosts, "-np", str(ranks), "--tag-output"]
+
+def _open_mpi_options(options: Sequence[str]) -> list[str]:
+    """Put before the user's options those of our defaults that they do not replace."""
     user_options = [_with_two_dashes(option) for option in options]
     given = {option.partition("=")[0] for option in user_options}
+    defaults = []
     for option, value in _MPIRUN_DEFAULTS.items():
         if option not in given:
-            argv += [option, value]
-    argv += [*user_options, "bash", f"{folder}/{RANK_SCRIPT}"]
-    return LaunchCommand(argv, _MPIRUN_TAG, env)
+            defaults += [option, value]
+    return defaults + user_options
 
 
 def _with_two_dashes(option: str) -> str:
@@ -92,6 +117,7 @@ def _with_two_dashes(option: str) -> str:
 
 
 def srun(
+    mpi: Mpi,
     nodes: Sequence[Node],
     folder: str,
     options: Sequence[str],
@@ -107,7 +133,7 @@ def srun(
         f"--nodes={len(nodes)}",
         f"--ntasks={sum(node.ranks for node in nodes)}",
         f"--ntasks-per-node={nodes[0].ranks}",
-        "--mpi=pmix",
+        f"--mpi={mpi.protocol}",
         "--label",
         "--unbuffered",
         "--kill-on-bad-exit=1",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.mpi import Mpi
 from pipelines.config.model import Cluster
 from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.errors import MachineError
@@ -55,7 +56,7 @@ class Nodes(Protocol):
     workspaces: Sequence[Workspace]
     """The nodes as the engine's workspaces, if that is what they are."""
 
-    def launch_command(self) -> LaunchCommand:
+    def launch_command(self, mpi: Mpi) -> LaunchCommand:
         """Make the command that starts the ranks on these very nodes."""
 
     def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int:
@@ -100,7 +101,7 @@ class ClusterType:
 
     open_nodes: Callable[[NodeRequest, NodeSupplies, Stop], AbstractContextManager[Nodes]]
     planned_nodes: Callable[[NodeRequest, Path], list[Node]]
-    launch_command: Callable[[NodeRequest, Sequence[Node]], LaunchCommand]
+    launch_command: Callable[[NodeRequest, Mpi, Sequence[Node]], LaunchCommand]
     allocation_command: Callable[[NodeRequest], list[str]] | None = None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import IO
 
 from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import NodeRequest, require, silent_nodes
 from pipelines.config.model import Cluster
 from pipelines.engines.base import Workspace
@@ -63,7 +64,7 @@ class RemoteNodes(abc.ABC):
         self._to_clean_up: set[Node] = set()
 
     @abc.abstractmethod
-    def launch_command(self) -> LaunchCommand:
+    def launch_command(self, mpi: Mpi) -> LaunchCommand:
         """Make the command that starts the ranks on these nodes."""
 
     @abc.abstractmethod
@@ -115,8 +116,9 @@ class RemoteNodes(abc.ABC):
         variables = [f"{name}={value}" for name, value in command.env.items()]
         env = shlex.join(["env", *variables])
         launcher, *arguments = command.argv
+        name = shlex.quote(launcher)
         # Only an mpirun that is called by its whole path tells the other hosts where Open MPI is.
-        whole_path = f'"$(command -v {launcher} || echo {launcher})"'
+        whole_path = f'"$(command -v {name} || echo {name})"'
         start = f"exec {timeout} {env} {whole_path} {shlex.join(arguments)}"
         return self._request.environment + export + start
 

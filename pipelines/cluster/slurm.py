@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 
 from pipelines.cluster.apptainer import require_apptainer
 from pipelines.cluster.launchers import LaunchCommand, Node, mpirun, srun
+from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import (
     ClusterType,
     NodeRequest,
@@ -194,8 +195,8 @@ class SlurmNodes(RemoteNodes):
         self.job = job
         self._controller = controller
 
-    def launch_command(self) -> LaunchCommand:
-        return _launch_command(self._request, self.nodes, self.job)
+    def launch_command(self, mpi: Mpi) -> LaunchCommand:
+        return _launch_command(self._request, mpi, self.nodes, self.job)
 
     def run_on(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes] | None = None
@@ -288,7 +289,7 @@ def _outside_any_job(script: str) -> str:
 
 
 def _launch_command(
-    request: NodeRequest, nodes: Sequence[Node], job: JobId | None = None
+    request: NodeRequest, mpi: Mpi, nodes: Sequence[Node], job: JobId | None = None
 ) -> LaunchCommand:
     """Make the launcher's command. Before there is a `job`, a placeholder stands for its number."""
     options = request.mpi_options
@@ -296,9 +297,9 @@ def _launch_command(
     default_launcher = "mpirun" if options else "srun"
     launcher = request.cluster.launcher or default_launcher
     if launcher == "mpirun":
-        return mpirun(nodes, request.folder, options, request.mpi_variables)
+        return mpirun(mpi, nodes, request.folder, options, request.mpi_variables)
     step_options = (job or JobId()).step_options
-    return srun(nodes, request.folder, options, request.mpi_variables, step_options)
+    return srun(mpi, nodes, request.folder, options, request.mpi_variables, step_options)
 
 
 SLURM = ClusterType(

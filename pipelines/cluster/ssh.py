@@ -7,6 +7,7 @@ from typing import IO
 
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
 from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
+from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import ClusterType, NodeRequest, NodeSupplies, in_bash, last_line
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError
@@ -37,8 +38,8 @@ class SshNodes(RemoteNodes):
         super().__init__(request, planned_nodes(request, project_folder))
         self._project_folder = project_folder
 
-    def launch_command(self) -> LaunchCommand:
-        return _launch_command(self._request, self.nodes)
+    def launch_command(self, mpi: Mpi) -> LaunchCommand:
+        return _launch_command(self._request, mpi, self.nodes)
 
     def run_on(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes] | None = None
@@ -70,9 +71,14 @@ def ssh_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Itera
         nodes.clean_up()
 
 
-def _launch_command(request: NodeRequest, nodes: Sequence[Node]) -> LaunchCommand:
+def _launch_command(request: NodeRequest, mpi: Mpi, nodes: Sequence[Node]) -> LaunchCommand:
     return mpirun(
-        nodes, request.folder, request.mpi_options, request.mpi_variables, ssh_options=BETWEEN_NODES
+        mpi,
+        nodes,
+        request.folder,
+        request.mpi_options,
+        request.mpi_variables,
+        ssh_options=BETWEEN_NODES,
     )
 
 

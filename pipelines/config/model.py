@@ -178,7 +178,7 @@ class Common(Model, frozen=True, kw_only=True):
     shm_size: Size | None = None
     """The size of `/dev/shm`. Default: 1g."""
     capabilities: Capabilities = ()
-    """Linux capabilities to add, such as `SYS_PTRACE`."""
+    """Linux capabilities to add, such as `IPC_LOCK`."""
     network: Network | None = None
     """`false` takes [the network](builds.md#the-network) away. `pinned` is your word that all that
     is fetched is pinned, so that the run may be cached."""
@@ -295,8 +295,12 @@ class Variant(Common, frozen=True, kw_only=True):
     """True makes it [a user of the install](checks.md#the-install), which sees nothing else."""
     abi: bool | None = None
     """True compares the shared libraries with [those of the last release](releases.md#the-abi)."""
+    diff: bool | None = None
+    """True gives it [the git repository](checks.md#checks-of-the-diff), and the base commit in
+    `$PIPELINES_BASE`."""
     needs: Words | None = None
-    """Jobs in the same cell, or the one run of a `once` or nox job. Default: `[build]`."""
+    """Jobs in the same cell, or the one run of a `once` or nox job. Default: `[build]`, but none
+    with `diff`."""
     when: SelectorSpec = {}
     """A selector of the cells in which it runs."""
     tiers: Words | None = None
@@ -474,6 +478,9 @@ class GitHub(Model, frozen=True, kw_only=True):
     registry: SwitchOrText | None = None
     """Where images are shared, with the secrets `PIPELINES_REGISTRY_USER` and
     `PIPELINES_REGISTRY_TOKEN`; or `none`. Default: GitHub's own."""
+    workflows: Words = ()
+    """[Your own workflows](github.md#your-other-workflows), such as `windows.yml`, which the CI
+    workflow calls and the gate waits for."""
     comment: bool = True
     """False leaves out the comment on pull requests."""
     pins: dict[str, str] = {}

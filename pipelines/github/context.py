@@ -13,6 +13,7 @@ from pipelines import git
 from pipelines.config.model import GitHub
 from pipelines.config.problems import Problems
 from pipelines.github import installing
+from pipelines.github.called import called_workflows
 from pipelines.github.host_keys import known_hosts
 from pipelines.github.pins import check_pins
 from pipelines.github.planning import has_later_shards
@@ -119,9 +120,12 @@ def _runner_variables(project: Project) -> dict[str, Any]:
 def _ci_variables(project: Project, inputs: Sequence[str]) -> dict[str, Any]:
     """Describe when the CI workflow starts, and what its jobs and its gate need."""
     filters = [job.path_filter for job in project.matrix.variants]
+    called = called_workflows(project)
+    paths = push_filter(filters, [*inputs, *_watched_submodules(project, filters)])
     return {
         "tiers": project.matrix.tiers.names,
-        "paths": push_filter(filters, [*inputs, *_watched_submodules(project, filters)]),
+        "paths": None if called else paths,  # No filter says what a called workflow depends on.
+        "called": called,
         "secrets": all_secrets(project.config),
         "has_later_shards": has_later_shards(project),
         "compares": project.config.report.compares,
@@ -290,7 +294,8 @@ def _tag_pattern(template: str) -> str:
 
 def _checkout_variables(project: Project) -> dict[str, Any]:
     """Say what a job must check out besides the files of one commit."""
-    compares_commits = any(job.spec.abi or job.spec.metrics for job in project.matrix.variants)
+    jobs = [job.spec for job in project.matrix.variants]
+    compares_commits = any(job.abi or job.metrics or job.diff for job in jobs)
     return {
         "submodules": (project.root / ".gitmodules").exists(),
         "lfs": _uses_lfs(project),

@@ -164,11 +164,11 @@ class ImageBuilder:
     def _build_after_parent(self, stage: Stage) -> str:
         """Wait for a stage's parent and its parts of CUDA, then build it and return its id."""
         # Downloads overlap the building of the stages below.
-        downloads = in_background(lambda: self._fetch_cuda_parts(stage))
+        downloads = in_background(lambda: self.fetch_cuda_parts(stage))
         if stage.secret_commands:
             secret_values(stage)  # fails for a missing secret, before any stage is built in vain
         parent_request = self.request(stage.parent) if stage.parent else None
-        instructions = self._resolve_provisions(stage)
+        instructions = self.resolve_provisions(stage)
         parent = parent_request.result() if parent_request else None
         cuda_parts = downloads.result()
 
@@ -179,7 +179,7 @@ class ImageBuilder:
 
         return self._with_lock_and_log(stage, build)
 
-    def _resolve_provisions(self, stage: Stage) -> str:
+    def resolve_provisions(self, stage: Stage) -> str:
         """Return a stage's instructions, with a package for each name such as `header(zlib.h)`."""
         instructions = stage.instructions
         if not stage.index:
@@ -259,7 +259,7 @@ class ImageBuilder:
                 f"the login, unless nothing has been pushed there yet. It said: {refusal.said}"
             )
 
-    def _fetch_cuda_parts(self, stage: Stage) -> list[Path]:
+    def fetch_cuda_parts(self, stage: Stage) -> list[Path]:
         """Download a stage's parts of CUDA, and return the folder of each."""
         refresh = self._options.refresh
         arch = stage.target or self.arch

@@ -90,11 +90,16 @@ def _package_name(requirement: str) -> str:
     return _VERSION_OPERATOR.split(requirement)[0]
 
 
+def folder_of_part(requirement: str, arch: str, cache: Path) -> Path:
+    """Return the folder that holds a part once it is fetched."""
+    return cache / "wheels" / digest("unpacked", requirement, arch)[:20]
+
+
 def fetch_part(
     requirement: str, arch: str, cache: Path, activity: Activity, stop: Stop, *, refresh: bool
 ) -> Path:
     """Fetch and unpack a part on the host, which has the user's index, proxy and certificates."""
-    folder = cache / "wheels" / digest("unpacked", requirement, arch)[:20]
+    folder = folder_of_part(requirement, arch, cache)
     is_unpinned = "==" not in requirement or requirement.endswith("*")
     lock = cache / "locks" / f"wheel-{folder.name}"
     with locked(lock, stop, held_by=f"another download of {requirement}"):
@@ -139,9 +144,8 @@ def _download(argv: Sequence[str], what: str, stop: Stop) -> None:
     status, _, said = processes.capture(argv, stop)
     if status:
         last_words = "\n".join(said.splitlines()[-2:])
-        raise MachineError(
-            f"could not download {what}", f"{last_words}\n{cuda_home_advice('12.6')}"
-        )
+        advice = cuda_home_advice("12.6") if re.search("cuda|nvidia", what) else ""
+        raise MachineError(f"could not download {what}", f"{last_words}\n{advice}".strip())
 
 
 def _lay_out(unpacked: Path, toolkit: Path) -> None:

@@ -7,6 +7,16 @@ from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Toolchain
 
 DEPENDENCIES = "/opt/pipelines-dependencies"
+COMPILER_VARIABLES = {
+    "CC": "cc",
+    "CXX": "cxx",
+    # The compilers that mpicc and mpicxx call.
+    "OMPI_CC": "cc",
+    "OMPI_CXX": "cxx",
+    "MPICH_CC": "cc",
+    "MPICH_CXX": "cxx",
+}
+"""The variables that name the cell's compilers, each with the one that it names."""
 # For each path variable, the folders of an install that belong in it.
 _SEARCHED_FOLDERS = {
     "PATH": ("bin",),
@@ -25,7 +35,8 @@ def toolchain_environment(
 ) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Return the variables, and the entries for path variables, that an image's tools need."""
     assert tools.compiler is not None
-    variables = {"CC": tools.compiler.cc, "CXX": tools.compiler.cxx, "CUDA_HOME": tools.cuda_home}
+    variables = {name: getattr(tools.compiler, role) for name, role in COMPILER_VARIABLES.items()}
+    variables["CUDA_HOME"] = tools.cuda_home
     paths: dict[str, list[str]] = {}
     if tools.cuda:
         paths["PATH"] = [f"{tools.cuda_home}/bin"]

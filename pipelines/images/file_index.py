@@ -108,12 +108,13 @@ def _best_file(
 ) -> _PackageFile | None:
     """Choose the file that best meets a provision. All else being equal, the plainest name wins."""
     stem = _END_OF_STEM.split(provision.name.lower().removeprefix("lib"))[0]
+    ranks = {package: rank for rank, package in enumerate(preferred)}
 
     def lowest_first(file: _PackageFile) -> tuple[int | str, ...]:
         return (
             file.place,
             file.package not in installed,
-            file.package not in preferred,
+            ranks.get(file.package, len(ranks)),
             stem not in file.package,
             file.path.count("/"),
             len(file.package),

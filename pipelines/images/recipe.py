@@ -103,6 +103,11 @@ class Recipes:
         below = below or self._first_stage(cell, "tools", self._tools)
         return self._add_packages(below, cell, "gdb", ["gdb"])
 
+    def for_own_scripts(self, cell: Cell, packages: Sequence[str]) -> Stage:
+        """Return an image for a script of ours: the tools of every cell, and some packages."""
+        tools = self._first_stage(cell, "tools", self._tools)
+        return self._add_packages(tools, cell, "scripts", packages)
+
     def index_for(self, cell: Cell) -> FileIndex | None:
         """Return the file index of a cell's distro, or None if its package manager has its own."""
         family = cell.toolchain.family

@@ -1,7 +1,6 @@
 """An image as a chain of stages, each tagged by a hash of itself and of all below it."""
 
 import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -146,21 +145,6 @@ class Stage:
     def name(self, arch: str) -> str:
         """Return the full name of the stage's image in the engine."""
         return f"{REPOSITORY}:{self.tag(arch)}"
-
-    def dockerfile(self) -> str:
-        """Write the whole chain as one file, for reading."""
-        text = ""
-        if isinstance(self.parent, Stage):
-            text = self.parent.dockerfile()
-        elif self.parent:
-            text = f"FROM {self.parent.image}\n"
-        text += f"\n# {self.title}\n"
-        if self.cuda_parts:
-            text += f"# cuda/ is made from {' '.join(self.cuda_parts)}\n"
-        text += self.instructions
-        for command in self.secret_commands:
-            text += f"# given {', '.join(self.secrets)}: RUN {json.dumps(command)}\n"
-        return text.lstrip("\n")
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ _PATTERN_BY_PACKAGE = {
     "curand": r"curand\w*",
     "cusolver": r"cusolver\w*",
     "cusparse": r"cusparse\w*",
+    "nvfatbin": r"nvfatbin\w*",
     "nvjitlink": r"nvjitlink\w*",
     "nvjpeg": r"nvjpeg\w*",
     "nvrtc": r"nvrtc\w*",

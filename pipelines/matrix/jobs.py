@@ -73,7 +73,7 @@ def _resolve_variant(
     kind = kind_of(job, spec)
     needs = spec.needs
     if needs is None:
-        needs = (BUILD,) if kind.needs_build else ()
+        needs = (BUILD,) if kind.needs_build and not spec.diff else ()
     if spec.paths is None and spec.paths_ignore is None:
         path_filter = PathFilter(config.paths, config.paths_ignore)
     else:
@@ -178,7 +178,7 @@ def _check_command(name: str, variant: JobVariant, keys: set[str], problems: Pro
 
     # Without `run`, these jobs run the build system's tests, for which they need the build.
     defaults_to_tests = name == "unit" or not keys.isdisjoint(INSTRUMENT_KEYS)
-    runs_tests = defaults_to_tests and spec.needs != ()
+    runs_tests = defaults_to_tests and variant.needs != ()
     if variant.kind.name == "command" and not runs_tests:
         question = "" if name == "unit" else did_you_mean(name, ["unit"])
         fix = f"Give it run or nox. {question}".strip()

@@ -55,13 +55,13 @@ _BUILD_KIND = JobKind(
 )
 _COMMAND_KIND = JobKind(
     name="command",
-    keys=_COMMAND_JOB_KEYS | _OUTPUT_KEYS,
+    keys=_COMMAND_JOB_KEYS | _OUTPUT_KEYS | {"diff"},
     other_key_fix="It is for another kind of job.",
 )
 KINDS = (
     JobKind(
         name="nox",
-        keys=_DECLARED_JOB_KEYS | _OUTPUT_KEYS,
+        keys=_DECLARED_JOB_KEYS | _OUTPUT_KEYS | {"diff"},
         other_key_fix="A nox job runs on the host, in no cell.",
         in_cell=False,
         needs_build=False,

@@ -24,6 +24,7 @@ from pipelines.matrix.jobs import JobVariant
 from pipelines.matrix.paths import check_patterns
 from pipelines.matrix.provisions import KINDS, Provision
 from pipelines.matrix.tiers import Tiers
+from pipelines.support.shell import uses_arguments
 from pipelines.support.text import suggest
 
 # The environment variables that every cell is given, each with the fix for setting it in `env`.
@@ -60,8 +61,6 @@ _DEPENDENCY_NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
 _LOOKS_LIKE_PROVISION = re.compile(r"(?P<kind>[\w-]+)\((?P<name>.*)\)")
 # How alike, from 0 to 1, an unknown kind of provision and a known one are if one is a typo.
 _TYPO_SIMILARITY = 0.8
-# A script's use of its arguments: "$@", "${*}" or "$1".
-_USES_ARGUMENTS = re.compile(r"\$\{?[@*1]")
 # The mark of a conda package or of a wheel's extra: "conda-forge::…" or "cuda-toolkit[…]".
 _CONDA_PACKAGE_OR_EXTRA = re.compile(r"::|\[")
 
@@ -297,7 +296,7 @@ def _check_configure_step(settings: Settings, problems: Problems) -> None:
     step = settings.steps.configure
     if not step or not settings.configure or settings.checks.options is False:
         return
-    if not _USES_ARGUMENTS.search(step):
+    if not uses_arguments(step):
         fix = 'Pass them on with "$@".'
         problems.add(step, "this step never sees the cell's configure arguments", fix)
 

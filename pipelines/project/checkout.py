@@ -15,7 +15,7 @@ from pipelines.support.files import write_whole
 from pipelines.support.processes import files_being_written
 from pipelines.support.text import digest, encodable
 
-_RECORD_FILE = "_sources"
+_RECORD_FILE = "_checkout"
 
 States = Mapping[str, str]
 """The type, hash and size of each file, by its path from the root of the repository."""

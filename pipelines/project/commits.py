@@ -22,6 +22,30 @@ def base_commit(project: Project, ref: str) -> str:
     return git.Repository(project.root).ask("merge-base", commit, "HEAD") or commit
 
 
+def base_of_change(project: Project, planned: str | None) -> str | None:
+    """Find the commit on which the checkout's change stands, or None if git cannot tell.
+
+    Unless the plan has a base, that is where the checkout left the main branch. On that branch
+    itself, the change is what is not committed, or else the last commit.
+    """
+    repository = project.repository
+    if not (repository and project.commit):
+        return None
+    if planned:
+        return repository.ask("merge-base", planned, "HEAD")
+    if repository.is_shallow():
+        return None
+    branches = [*project.config.github.branches, "master"]
+    for ref in ("origin/HEAD", *(f"origin/{name}" for name in branches), *branches):
+        fork_point = repository.ask("merge-base", "--end-of-options", ref, "HEAD")
+        if fork_point and fork_point != project.commit:
+            return fork_point
+        if fork_point:
+            break
+    is_edited = repository.ask("diff", "--quiet", "HEAD", "--") is None
+    return project.commit if is_edited else repository.commit("HEAD^") or project.commit
+
+
 @contextlib.contextmanager
 def sources_at(root: Path, commit: str, prefix: str, *, with_git: bool) -> Iterator[Snapshot]:
     """Take a snapshot of the folder `prefix` of the repository at `root`, as `commit` has it."""

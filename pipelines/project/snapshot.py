@@ -129,6 +129,7 @@ class Snapshot(Sources):
     """
 
     def __init__(self, folder: Path, scratch: Path, spool: IO[bytes], *, with_git: bool) -> None:
+        self._folder = folder
         self._scratch = scratch
         self._spool = spool
         self._lock = threading.Lock()
@@ -184,9 +185,13 @@ class Snapshot(Sources):
 
     def add_repository(self, archive: Archive, prefix: str) -> None:
         """Add the sources' git repository to an archive, as `prefix`/.git."""
-        assert self._git_state is not None
         with self._lock:
-            archive.add_path(f"{prefix}/.git", self._git_state.export(self._scratch))
+            archive.add_path(f"{prefix}/.git", self._repository.export(self._scratch))
+
+    @cached_property
+    def _repository(self) -> "_GitState":
+        """The repository that builds get, or else the one that only a job with `diff` does."""
+        return self._git_state or _GitState(self._folder)
 
 
 @contextlib.contextmanager

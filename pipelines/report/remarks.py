@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pipelines.matrix.kinds import BUILD
 from pipelines.matrix.plan import describe
 from pipelines.report.wording import source_relative
 from pipelines.results.report import Report
@@ -29,6 +30,7 @@ def remarks(report: Report) -> list[str]:
         *_skipped_tests(results),
         *_needless_allowances(results),
         *_unplanned_work(report),
+        *_parts_left_off(results),
         *_unchecked_inputs(results),
         *_cache_misses(results),
         *_notes(results),
@@ -124,6 +126,20 @@ def _unplanned_work(report: Report) -> Iterator[str]:
     for job, reason in report.why.items():
         if job not in chosen_jobs:
             yield f"{job} {reason}"
+
+
+def _parts_left_off(results: Sequence[Result]) -> Iterator[str]:
+    """Name by reason the optional parts that every build lacks. One cell may turn a part on."""
+    builds = [result for result in results if result.job == BUILD and result.status == "passed"]
+    if not builds:
+        return
+    in_all = set.intersection(*(set(build.left_off) for build in builds))
+    names_by_reason: dict[str, list[str]] = {}
+    for part in builds[0].left_off:
+        if part in in_all:
+            names_by_reason.setdefault(part.reason, []).append(part.name)
+    for reason, names in names_by_reason.items():
+        yield f"Left off, as {reason}: {comma_separated(names, _MOST_LEFT_OUT_NAMED)}"
 
 
 def _unchecked_inputs(results: Sequence[Result]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pipelines.errors import ExitStatus
 from pipelines.matrix.plan import RunId
+from pipelines.results.left_off import LeftOff
 from pipelines.support.text import digest
 
 Status = Literal["passed", "failed", "error", "skipped"]
@@ -204,6 +205,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     tools: tuple[str, ...] = ()
     """The tools, such as the compiler or asan, that looked for findings in this run."""
     left_out: tuple[LeftOut, ...] = ()
+    left_off: tuple[LeftOff, ...] = ()
+    """The optional parts and dependencies that configure went without."""
     stacks: tuple[Stack, ...] = ()
     metrics: tuple[Measurement, ...] = ()
     against: str | None = None

@@ -1,13 +1,13 @@
 """What to do about a failure, from what its log cannot know: the distro, and the checkout."""
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from pipelines.matrix.cuda_parts import cuda_package_of
-from pipelines.matrix.provisions import Choices
-from pipelines.project.flaws import Flaw
+from pipelines.matrix.provisions import Choices, Provision
+from pipelines.project.snapshot import Sources
 from pipelines.results.result import Cause, Result
 
 FindPackages = Callable[[Sequence[Choices]], Sequence[str] | None]
@@ -19,11 +19,9 @@ _PART_OF_CUDA = (
 )
 
 
-def with_advice(result: Result, suspects: Mapping[str, Flaw], find: FindPackages) -> Result:
-    """Give a failed result a fix, if it has none and we know one, or else notes on the checkout.
-
-    `suspects` are the sources that the checkout has spoilt, such as Git LFS pointers.
-    """
+def with_advice(result: Result, sources: Sources, find: FindPackages) -> Result:
+    """Give a failed result a fix, if it has none and we know one, or else notes on the checkout."""
+    suspects = sources.suspects
     cause = result.cause
     if result.status != "failed" or not cause or result.fix:
         return result
@@ -32,14 +30,16 @@ def with_advice(result: Result, suspects: Mapping[str, Flaw], find: FindPackages
         if posixpath.basename(name) in excerpt:
             return replace(result, fix=f"{name} is one of the {flaw}")
     if cause.category == "missing-dependency":
-        result = _with_package_advice(result, cause, excerpt, find)
+        result = _with_package_advice(result, cause, excerpt, sources, find)
         if result.fix:
             return result
     notes = [f"the checkout has {flaw}" for flaw in dict.fromkeys(suspects.values())]
     return replace(result, notes=(*result.notes, *notes))
 
 
-def _with_package_advice(result: Result, cause: Cause, excerpt: str, find: FindPackages) -> Result:
+def _with_package_advice(
+    result: Result, cause: Cause, excerpt: str, sources: Sources, find: FindPackages
+) -> Result:
     """Name the packages that have what a log's `excerpt` misses, or hint that there is none."""
     from pipelines.triage.missing import missing_in, probed_in_vain  # a cached run has no failure
 
@@ -54,6 +54,11 @@ def _with_package_advice(result: Result, cause: Cause, excerpt: str, find: FindP
         if cuda_package:
             return replace(result, fix=f"Add {cuda_package} to cuda-packages.")
 
+    own_header = _own_header(best_choices[0], sources)
+    if own_header:
+        hint = f"The project has {own_header}. The compile lacks -I for it, or a rule to make it."
+        return replace(result, cause=replace(cause, hint=hint))
+
     packages = find(needs)
     if packages is None:
         return result
@@ -64,3 +69,11 @@ def _with_package_advice(result: Result, cause: Cause, excerpt: str, find: FindP
         "Check its name and its path, or get it in setup."
     )
     return replace(result, cause=replace(cause, hint=hint))
+
+
+def _own_header(missing: Provision, sources: Sources) -> str | None:
+    """Find the source that is a missing header, or the template from which it is made."""
+    if missing.kind != "header":
+        return None
+    endings = (f"/{missing.name}", f"/{missing.name}.in")
+    return next((name for name in sources.listing.states if f"/{name}".endswith(endings)), None)

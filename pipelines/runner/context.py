@@ -128,7 +128,7 @@ class RunContext:
         for opened in watches:
             paths += opened.files
             if opened.unwatched:
-                files = count(opened.unwatched, "file")
+                files = count(len(opened.unwatched), "file")
                 hint = "fs.inotify.max_user_watches may be too low"
                 self.log.note(f"# {files} could not be watched, and so count as used; {hint}")
         return source_names(paths, self.cell.source_roots, self.inputs.snapshot.listing)

@@ -2,7 +2,9 @@
 
 import os
 import posixpath
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pipelines.results.storage import RunFiles, encode
 from pipelines.runner.sites.cell.compiles import (
@@ -15,18 +17,34 @@ from pipelines.runner.spec.model import CellSpec
 from pipelines.support.files import write_whole
 
 
-def write_editor_copy(files: RunFiles, cell: CellSpec, source: Path) -> None:
+class ImageHeaders(NamedTuple):
+    """Where this machine has the headers that a cell finds in its image."""
+
+    folders: Sequence[tuple[str, Path]] = ()
+    """Pairs of a folder in the image and a counterpart here. A folder may have several."""
+    flags: Sequence[str] = ()
+    """Flags for those that the cell's compiler finds without any."""
+
+
+FindHeaders = Callable[[Sequence[CompileCommand]], ImageHeaders]
+
+
+def write_editor_copy(
+    files: RunFiles, cell: CellSpec, source: Path, find_headers: FindHeaders
+) -> None:
     """Write a build's commands with the paths of this checkout, unless that has been done."""
     if files.editor_commands.exists() or not files.compile_commands.exists():
         return
-    translator = _HostPaths(cell, source, files.generated)
+    commands = read_commands(files.compile_commands)
+    of_image = find_headers(commands)
+    translator = _HostPaths(cell, source, files.generated, of_image.folders)
     copies = []
-    for command in read_commands(files.compile_commands):
+    for command in commands:
         copies.append(
             CompileCommand(
                 directory=str(source),
                 file=translator.paths_of(command.file, "/")[0],
-                arguments=translator.arguments_of(command),
+                arguments=[*translator.arguments_of(command), *of_image.flags],
             )
         )
     write_whole(files.editor_commands, encode(copies))
@@ -35,12 +53,16 @@ def write_editor_copy(files: RunFiles, cell: CellSpec, source: Path) -> None:
 class _HostPaths:
     """Translates the paths of a cell's tree to those of the checkout and the generated headers."""
 
-    def __init__(self, cell: CellSpec, source: Path, generated: Path) -> None:
+    def __init__(
+        self, cell: CellSpec, source: Path, generated: Path, of_image: Sequence[tuple[str, Path]]
+    ) -> None:
         root = cell.folders.root
+        self._root = root
         # Pairs of a folder in the cell and its counterpart on the host. A build folder that is a
         # copy of the sources has two counterparts.
         self._folders = [(f"{root}/{name}", source) for name in cell.source_roots]
         self._folders.append((f"{root}/build", generated))
+        self._folders += of_image
         self._known: dict[tuple[str, str], list[str]] = {}
 
     def arguments_of(self, command: CompileCommand) -> list[str]:
@@ -72,7 +94,6 @@ class _HostPaths:
         for in_cell, on_host in self._folders:
             if f"{path}/".startswith(f"{in_cell}/"):
                 candidates.append(f"{on_host}{path.removeprefix(in_cell)}")
-        if not candidates:
-            return [path]  # outside the tree, as the system's headers are
         existing = [candidate for candidate in candidates if os.path.exists(candidate)]
-        return existing or candidates[:1]
+        is_in_tree = f"{path}/".startswith(f"{self._root}/")
+        return existing or (candidates[:1] if candidates and is_in_tree else [path])

@@ -24,6 +24,7 @@ from pipelines.runner.checks.evidence import Attempt, Evidence, FoundFault, atte
 from pipelines.runner.context import RunContext, RunInputs
 from pipelines.runner.failures import ended_by
 from pipelines.runner.jobs import JOB_TYPES
+from pipelines.runner.jobs.diff import with_base_commit
 from pipelines.runner.reuse.keys import RunKeys, RunOutputs
 from pipelines.runner.reuse.reads import Reads, all_of
 from pipelines.runner.reuse.result_cache import CacheEntry
@@ -139,6 +140,7 @@ class Executor:
 
     def _run_all_passes(self, context: RunContext) -> Iterator[Evidence]:
         """Run the job once, or once for each tool where instruments cannot work together."""
+        context = with_base_commit(context)
         spec = context.spec
         if spec.cell:
             yield Evidence(tools=context.instruments.tools(spec.cell.settings))
@@ -181,6 +183,7 @@ class Executor:
         details = {
             "cases": self._explained_cases(evidence),
             "findings": tuple(distinct(evidence.findings)),
+            "left_off": tuple(evidence.left_off),
             "left_out": _by_reason(evidence.left_out),
             "stacks": tuple(evidence.stacks),
             "metrics": tuple(evidence.measurements),

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pipelines.errors import MachineError, PipelinesError, RunFailure
 from pipelines.matrix.plan import Plan, Run, with_needs
 from pipelines.matrix.provisions import Choices
+from pipelines.project.commits import base_of_change
 from pipelines.results.result import Result
 from pipelines.results.storage import read_result
 from pipelines.runner.abilities import require_abilities
@@ -183,8 +184,7 @@ class PlanRun:
             entry = self._execute(run, inputs)
         preparer.outputs[run.id] = entry.outputs
 
-        suspects = preparer.snapshot.suspects
-        result = with_advice(entry.result, suspects, partial(self._packages_to_add, run))
+        result = with_advice(entry.result, preparer.snapshot, partial(self._packages_to_add, run))
         result = replace(result, notes=(*result.notes, *engine_notes), image=inputs.image)
         self._share_tree(run, inputs.keys, result)
         return result
@@ -195,7 +195,10 @@ class PlanRun:
         build = None
         if run.build and not run.is_build:
             build = self._recorder.results[run.build]
-        return self._preparer.inputs(run, image, build, self._plan.base)
+        base = self._plan.base
+        if run.job.spec.diff:
+            base = base_of_change(self._preparer.project, base)
+        return self._preparer.inputs(run, image, build, base)
 
     def _execute(self, run: Run, inputs: RunInputs) -> CacheEntry:
         """Do a run that no cache has, and offer it to the caches."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from pipelines.results.storage import prepare_output
 from pipelines.results.verdict import Verdict, judge
 from pipelines.runner.editor import write_editor_copy
 from pipelines.runner.execute import Executor
+from pipelines.runner.image_headers import headers_of_image
 from pipelines.runner.options import RunOptions
 from pipelines.runner.plan_run import PlanRun
 from pipelines.runner.preparer import RunPreparer
@@ -54,9 +56,12 @@ class Runner:
         PlanRun(plan, self.preparer, self._executor, recorder, self._progress).carry_out()
 
         for run in plan.runs:
-            cell = self.preparer.spec(run).cell
-            if cell and run.is_build:
-                write_editor_copy(self.preparer.files(run), cell, project.source)
+            spec = self.preparer.spec(run)
+            if spec.cell and run.is_build:
+                image = recorder.results[run].image
+                cache = self.preparer.options.cache
+                find = partial(headers_of_image, spec, image, self.engine, cache, self.stop)
+                write_editor_copy(self.preparer.files(run), spec.cell, project.source, find)
         has_run_in_checkout = not all(run.cell for run in plan.runs)
         record = self._record_sources(stored, takes_new_files=has_run_in_checkout)
         failures = KnownFailures(project.output, project.file, record.digest)

@@ -18,7 +18,7 @@ from pipelines.support.debug import ignoring
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a new file, which takes the place of `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
+    partial = _partial_name(path)
     try:
         with partial.open("wb") as file:
             yield file
@@ -26,6 +26,23 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     except BaseException:
         partial.unlink(missing_ok=True)
         raise
+
+
+@contextlib.contextmanager
+def building_folder(path: Path) -> Iterator[Path]:
+    """Give a new folder, which takes the name `path` only if the block ends without an error."""
+    partial = _partial_name(path)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        remove(path)
+        partial.rename(path)
+    finally:
+        remove(partial)
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

@@ -1,10 +1,14 @@
 """Writing shell text in which users' values stay text, and reading what it prints."""
 
 import functools
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+# How bash text takes its arguments: "$@", ${*}, $1, or a loop with no list.
+_USES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\bfor +\w+ *(;|\n|do\b)|\bgetopts\b")
 
 
 @dataclass(frozen=True)
@@ -68,3 +72,8 @@ def printed_values(output: bytes | bytearray) -> dict[str, str]:
     """Read the name=value lines that a script has printed."""
     lines = output.decode(errors="replace").splitlines()
     return dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+def uses_arguments(script: str) -> bool:
+    """Say whether bash text ever looks at its arguments."""
+    return bool(_USES_ARGUMENTS.search(script))

@@ -73,10 +73,15 @@ def encodable(name: str) -> str:
     return name if name.isascii() else os.fsencode(name).decode(errors="replace")
 
 
+def without_escapes(text: str) -> str:
+    """Take a terminal's colours and other escape sequences out of a program's output."""
+    return _ESCAPES.sub("", text)
+
+
 def printable(line: str | bytes) -> str:
     """Take colours and control characters out of one line of a program's output."""
     text = line.decode(errors="replace") if isinstance(line, bytes) else line
-    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+    return _CONTROLS.sub("", without_escapes(text))
 
 
 def duration(seconds: float) -> str:

@@ -4,28 +4,24 @@ import dataclasses
 import json
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
 from pipelines.adoption import starter
 from pipelines.adoption.doctor import Check, examine
-from pipelines.adoption.packages import packages_for, unchecked_packages
-from pipelines.adoption.survey import survey
+from pipelines.adoption.drafting import draft_matrix
 from pipelines.adoption.trial import Trial
+from pipelines.adoption.workflows import account
 from pipelines.config.merge import plain
 from pipelines.config.schema import json_schema
-from pipelines.errors import ExitStatus, InputError, PipelinesError
+from pipelines.errors import ExitStatus, InputError
 from pipelines.matrix.axes import BUILT_IN, known_values
-from pipelines.project.project import FILE_NAME, Project, catalogue_of, open_project, read_matrix
+from pipelines.project.project import FILE_NAME, catalogue_of, open_project
 from pipelines.report.display import display
 from pipelines.report.style import Style
 from pipelines.report.terminal import render_text
 from pipelines.results.report import Report
 from pipelines.results.verdict import Verdict
-from pipelines.runner.options import RunOptions
-from pipelines.runner.runner import open_runner
 from pipelines.runner.spec.systems import system_of
-from pipelines.support.progress import Progress
 from pipelines.tasks import definitions
 from pipelines.tasks.common import commands_of, emit, options_of, progress_stream, say
 
@@ -46,28 +42,38 @@ def init(task: definitions.InitTask) -> int:
         raise InputError(f"{' and '.join(names)}: already here", fix)
 
     with display(progress_stream(task)) as progress:
+        draft = None
         if FILE_NAME in new_names:
-            contents[FILE_NAME] = _first_matrix(file, options_of(task), progress)
+            draft = draft_matrix(file, options_of(task), progress)
+            contents |= {FILE_NAME: draft.text, **draft.other_files}
+            names += draft.other_files
+            new_names += draft.other_files
         for name in new_names:
             with Path(name).open("x", encoding="utf-8") as stream:
                 stream.write(contents[name])
         for name in names:
             verb = "Wrote" if name in new_names else "Found"
             progress.say(f"{verb} {name}")
-        trial = Trial(file, options_of(task), progress, progress.finished)
+        trial = Trial(file, options_of(task), progress, progress.finished, draft)
         verdict = trial.run() if task.try_ else None
 
     data: dict[str, object] = {"written": new_names, "system": system_of(open_project(file)).name}
+    lines: list[str] = []
+    if draft:
+        data["imported"] = account.as_json(draft.old, draft.cell_counts)
+        lines += account.as_text(draft.old, draft.cell_counts, next(iter(draft.other_files), None))
     if not verdict:
         hint = (
             f"Next: `{program} init --try` builds and tests the first cell, and repairs the file."
         )
-        emit(task, lambda: data, lambda: hint)
+        emit(task, lambda: data, lambda: "\n".join([*lines, hint]))
         return ExitStatus.OK
     data["changes"] = [{"change": str(edit), "why": edit.comment} for edit in trial.changes]
     data["results"] = plain(verdict.results)
-    emit(task, lambda: data, lambda: _trial_text(task, trial, verdict))
-    return verdict.status
+    emit(task, lambda: data, lambda: "\n".join([*lines, _trial_text(task, trial, verdict)]))
+    # An old job's `continue-on-error` must not make a failed try look green.
+    has_failed = any(result.status == "failed" for result in verdict.results)
+    return verdict.status or (ExitStatus.FAILED if has_failed else ExitStatus.OK)
 
 
 def _trial_text(task: definitions.InitTask, trial: Trial, verdict: Verdict) -> str:
@@ -75,6 +81,8 @@ def _trial_text(task: definitions.InitTask, trial: Trial, verdict: Verdict) -> s
     commands = commands_of(task)
     lines = ["", render_text(Report.of(verdict), commands, Style(sys.stdout)), ""]
     lines += [f"In {FILE_NAME}: {edit} ({edit.comment})" for edit in trial.changes]
+    if trial.stand_in:
+        lines.append(trial.stand_in)
     if not any(result.job == "unit" for result in verdict.results):
         lines.append("No tests were found. To run some, add a job with `run`.")
     if any(result.status in ("failed", "error") for result in verdict.results):
@@ -82,24 +90,6 @@ def _trial_text(task: definitions.InitTask, trial: Trial, verdict: Verdict) -> s
     else:
         lines.append(f"Next: {commands.program} ci --matrix")
     return "\n".join(lines)
-
-
-def _first_matrix(file: Path, options: RunOptions, progress: Progress) -> str:
-    """Survey the sources, and return the text of a matrix.yaml with the packages that they need."""
-    surveyed = survey(file.parent)
-    # A draft with no packages gives us a cell, whose distro knows which package has which file.
-    draft = Project(file, read_matrix(starter.first_matrix(surveyed).encode(), file))
-    tiers = draft.matrix.tiers
-    first_cell = tiers.resolve(tiers.names[0]).cells[0]
-    try:
-        with open_runner(draft, options, progress) as runner:
-            packages = packages_for(surveyed, partial(runner.preparer.providers, first_cell))
-    except PipelinesError as error:
-        progress.say(f"warning: some packages may be missing, with no file index: {error.cause}")
-        packages = unchecked_packages(surveyed.needs)
-    names = [surveyed.system, *surveyed.languages, *(package.entry for package in packages)]
-    progress.say(f"Found: {', '.join(names)}")
-    return starter.first_matrix(surveyed, packages)
 
 
 def doctor(task: definitions.DoctorTask) -> int:

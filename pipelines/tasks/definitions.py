@@ -183,7 +183,8 @@ class ImagesTask(
     """Build the images of every job in the chosen cells."""
 
     tier = Repeatable("NAME", "Every cell of this tier. Repeatable.")
-    print = Switch("Print the Dockerfiles, and build nothing.")
+    print = Switch("Print each image as one Dockerfile, and build none.")
+    folder = Option("FOLDER", "Write each Dockerfile there, with the files that it copies.")
     refresh = Switch("Rebuild on a fresh base, so that the distro's updates come in.")
     push = Switch("Push each image to the registry. With --refresh, once a cell passes on it.")
     body = "maintenance:images"

@@ -3,15 +3,18 @@
 import dataclasses
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from pipelines.engines.base import DiskUse
 from pipelines.engines.docker.daemon import PrivateDaemon
 from pipelines.errors import ExitStatus, ImageFailure, InputError
+from pipelines.images.standalone import standalone_dockerfile
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.plan import Plan, runs_of_tiers
 from pipelines.project.project import OUTPUT_FOLDER, find_file
 from pipelines.report.display import display
 from pipelines.report.style import Style
+from pipelines.runner.plan_images import PlanImages
 from pipelines.runner.prebuild import (
     WantedImage,
     distinct_images,
@@ -41,12 +44,12 @@ def images(task: definitions.ImagesTask) -> int:
     runs = shard_of(task, plan).runs
 
     with (
-        display(progress_stream(task)) as progress,
+        display(sys.stderr if task.print else progress_stream(task)) as progress,
         open_runner(project, options, progress) as runner,
     ):
         wanted = distinct_images(map(runner.preparer.spec, runs))
-        if task.print:
-            _print_dockerfiles(task, wanted)
+        if task.print or task.folder:
+            _print_dockerfiles(task, wanted, runner.images)
             return ExitStatus.OK
         provide_images(runner.images, wanted)
         if task.push:
@@ -68,13 +71,19 @@ def images(task: definitions.ImagesTask) -> int:
     return min((error.status for error in errors), default=ExitStatus.OK)
 
 
-def _print_dockerfiles(task: definitions.ImagesTask, wanted: Sequence[WantedImage]) -> None:
+def _print_dockerfiles(
+    task: definitions.ImagesTask, wanted: Sequence[WantedImage], images: PlanImages
+) -> None:
     records = []
     blocks = []
     for image in wanted:
-        dockerfile = image.stage.dockerfile()
+        context = Path(task.folder, image.stage.tag(image.arch)) if task.folder else None
+        dockerfile = standalone_dockerfile(image.stage, lambda: images.builder, context)
         records.append({"runs": image.runs, "dockerfile": dockerfile})
-        blocks.append(f"#### For {image.runs[0]}\n{dockerfile}")
+        if task.print:
+            blocks.append(f"#### For {image.runs[0]}\n{dockerfile}")
+        else:
+            blocks.append(f"Wrote {context}, for {image.runs[0]}")
     emit(task, lambda: {"images": records}, lambda: "\n".join(blocks))
 
 

@@ -141,6 +141,8 @@ class _Scanner:
         self._best_rule: CompiledRule | None = None
         self._best_line = b""
         self._best_line_number = 0
+        # A missing program stops nothing by itself, but may explain the error that follows.
+        self._missing_program = ""
         self._lines_before: list[bytes] = []
         self._lines_after: list[bytes] = []
         # The last lines of earlier blocks, as context for a match at the start of a block.
@@ -191,6 +193,10 @@ class _Scanner:
                     line += f" {choices[0].name}"
                 if len(choices) == 1:
                     hint = f"Add {choices[0]} to packages."
+        if self._missing_program:
+            hint = (
+                f'An earlier line may be the cause: "{self._missing_program}". {hint or ""}'.strip()
+            )
         return Cause(
             category=rule.category,
             line=line,
@@ -256,6 +262,8 @@ class _Scanner:
         return rule
 
     def _keep_as_best(self, rule: CompiledRule, lines: list[bytes], index: int) -> None:
+        if self._best_rule and self._best_rule.category == "missing-dependency":
+            self._missing_program = clean(self._best_line).strip()
         self._best_rule = rule
         self._best_line = lines[index]
         self._best_line_number = self._lines_read + index + 1

@@ -16,7 +16,7 @@ def test_an_option_must_reach_cmake_and_keep_its_value(checkout):
         "kept": {"configure": "-DCMAKE_C_STANDARD=11"},
         "forced": {"configure": "-DCMAKE_BUILD_TYPE=Debug"},
         "hidden": {"configure": "-DFAST=ON"},
-        "lost": {"configure": "-DFAST=ON", "steps": {"configure": "cmake -GNinja $SOURCE_DIR"}},
+        "lost": {"configure": "-DFAST=ON", "steps": {"configure": 'cmake $SOURCE_DIR; : "$@"'}},
     }
     checkout.hello(json.dumps({"axes": {"o": values}}), "cmake")
     overrides = (
@@ -24,10 +24,10 @@ def test_an_option_must_reach_cmake_and_keep_its_value(checkout):
     )
     checkout.replace("CMakeLists.txt", "option(", f"{overrides}option(")
     assert reasons(checkout.json("build", "--matrix", status=1)) == {
-        "o-kept": None,
+        "default": None,
         "o-forced": 'the project overrides -DCMAKE_BUILD_TYPE=Debug with "Release"',
         "o-hidden": 'the project overrides -DFAST=ON with "OFF"',
-        "o-lost": 'no step received -DFAST=ON: steps.configure must pass on "$@"',
+        "o-lost": "cmake never received -DFAST=ON",
     }
 
 
@@ -36,7 +36,7 @@ def test_a_variable_of_make_must_be_in_a_makefile_that_was_read(checkout):
     checkout.write({"NEWS": "OLD is gone", "unread.mk": "X = $(OLD)"})
     checkout.replace("Makefile", "hello: main.o", "override MODE = b\nhello: main.o")
     assert reasons(checkout.json("build", "--matrix", status=1)) == {
-        "o-used": None,
+        "default": None,
         "o-gone": "make did not recognise OLD=1",
         "o-fixed": 'the project overrides MODE=a with "b"',
     }
@@ -108,3 +108,89 @@ def test_a_cuda_cell_must_use_cuda(checkout):
     assert "-DUSE_GPU=ON" in result["fix"]
     assert "-DUSE_GPU=ON" in checkout.run("init", "--try").out + checkout.read("matrix.yaml")
     checkout.run("build")
+
+
+@pytest.mark.parametrize(
+    ("option", "lines", "reason"),
+    [
+        (
+            "-DCMAKE_C_STANDARD=99",
+            "add_subdirectory(lib)",
+            'the project overrides -DCMAKE_C_STANDARD=99 with "11"',
+        ),
+        (
+            "-DBUILD_SHARED_LIBS=ON",
+            "add_library(own lib/a.c)\nset(BUILD_SHARED_LIBS OFF)\nadd_subdirectory(lib)",
+            None,
+        ),
+    ],
+)
+def test_cmakes_own_variables_are_judged_by_the_targets(checkout, option, lines, reason):
+    checkout.matrix(f"settings: {{configure: {option}}}").write(
+        {
+            "CMakeLists.txt": f"cmake_minimum_required(VERSION 3.20)\nproject(a C)\n{lines}\n",
+            "lib/CMakeLists.txt": "set(CMAKE_C_STANDARD 11)\nadd_library(a a.c)\n",
+            "lib/a.c": "int a;\n",
+        }
+    )
+    assert checkout.json("build", status=int(bool(reason))).result()["reason"] == reason
+
+
+def test_a_variable_of_make_may_have_a_computed_name(checkout):
+    checkout.hello("axes: {o: {a: {configure: WITH_ZLIB=1}, b: {configure: WANT_ZLIB=1}}}")
+    checkout.replace(
+        "Makefile", "hello: main.o", "f = ZLIB\nEXTRA = $(WITH_$(f):1=-g)\nhello: main.o"
+    )
+    assert reasons(checkout.json("build", "--matrix", status=1)) == {
+        "default": None,
+        "o-b": "make did not recognise WANT_ZLIB=1",
+    }
+
+
+def test_a_runner_that_finds_no_tests_fails_a_job_that_has_others(checkout):
+    checkout.hello("jobs: {unit: {run: ctest && ctest -L absent}}", "cmake")
+    assert checkout.json("unit", status=1).result("unit")["reason"] == "the command found no tests"
+
+
+def test_a_program_may_be_named_test(checkout):
+    checkout.hello("jobs: {unit: {run: make test && ./test}, idle: {run: make test}}")
+    checkout.replace("Makefile", "hello: main.o", "test: hello\n\tcp hello test\nhello: main.o")
+    outcome = checkout.json("ci", status=1)
+    assert [outcome.result(job)["status"] for job in ("unit", "idle")] == ["passed", "failed"]
+
+
+def test_a_projects_own_sanitizer_options_hide_no_report(checkout):
+    rule = "\t$(CC) -fsanitize=undefined -o sum sum.c\ncheck:\n\tUBSAN_OPTIONS=verbosity=0 ./sum\n"
+    source = "int main(int count, char **_) { int most = 0x7fffffff; return !(most + count); }\n"
+    checkout.matrix("jobs: [unit]").write({"Makefile": f"sum:\n{rule}", "sum.c": source})
+    [finding] = checkout.json("unit", status=1).result("unit")["findings"]
+    assert (finding["tool"], finding["file"]) == ("ubsan", "sum.c")
+
+
+@pytest.mark.slow
+def test_valgrind_heeds_the_kinds_of_leak_and_a_tests_own_call(checkout):
+    source = "#include <stdlib.h>\nvoid *kept;\nint main(void) { return !(kept = malloc(8)); }\n"
+    checkout.write({"Makefile": "app: app.c\n", "app.c": source}).matrix("""
+        jobs:
+          plain: {valgrind: true, run: ./app}
+          own: {valgrind: true, run: valgrind -q ./app}
+          strict: {valgrind: true, run: ./app, env: {VALGRIND_OPTS: --errors-for-leak-kinds=all}}
+    """)
+    outcome = checkout.json("ci", status=1)
+    statuses = [outcome.result(job)["status"] for job in ("plain", "own", "strict")]
+    assert statuses == ["passed", "passed", "failed"]
+
+
+def test_coverage_has_what_a_recursive_make_compiled(checkout):
+    checkout.matrix("settings: {coverage: true}\njobs: {unit: {run: ./app}}").write(
+        {
+            "Makefile": "app:\n\t$(MAKE) -C lib util.o\n\t$(CC) -o app main.c lib/util.o\n",
+            "main.c": "int main(void) { return 0; }\n",
+            "lib/util.c": "int never(void) { return 1; }\n",
+        }
+    )
+    checkout.run("ci")
+    assert "50.00%" in checkout.run("report").out
+    checkout.write({"util.c": "", "Makefile": "app:\n\t$(CC) -o app main.c util.c lib/util.c\n"})
+    reason = checkout.json("ci", status=1).result("unit")["reason"]
+    assert reason == "gcov cannot tell the lines of lib/util.c and util.c apart"

@@ -105,7 +105,9 @@ def excuse_of(changes, suppressions=""):
 
 def test_only_the_projects_version_is_excused(compare):
     versions = ["NET_VERSION", "NET_IO_VERSION_MINOR", "NET_MINOR", "kVersionMinor"]
+    versions += ["NE_TIO_VERSION"]
     others = ["NET_SERVER", "NET_PROTOCOL_VERSION", "NET_MAJOR", "NET_BUILD", "NET_UPDATE"]
+    others += ["PROTOCOL_VERSION"]
     template = "".join(f"#define {name} %(number)s\n" for name in versions + others)
     template += '#define USER_AGENT "net/1.%(number)s.0"'
     changes = compare(template % {"number": 4}, template % {"number": 5})
@@ -119,10 +121,12 @@ def test_only_a_last_enumerator_that_counts_is_excused(compare):
         enum { OPT_A, OPT_B, OPT_NEW, OPT_BUFFER_SIZE };
         enum { KEY_A, KEY_NEW, KEY_MAX, KEY_B = 100 };
         enum { TAG_A, TAG_NEW, TAG_NUM_THREADS };
+        typedef enum { NET_OK, NET_ERROR_IO, NET_ERROR_NEW, NET_ERROR_COUNT } net_status;
     """
     changes = compare(re.sub(r"\w*NEW\w*,", "", new), new)
-    assert len(changes.changed) == 5
-    assert excuse_of(changes) == dict.fromkeys(["COLOR_COUNT", "netNumOps"], excuses.COUNT)
+    assert len(changes.changed) == 6
+    counts = ["COLOR_COUNT", "netNumOps", "NET_ERROR_COUNT"]
+    assert excuse_of(changes) == dict.fromkeys(counts, excuses.COUNT)
 
 
 def test_an_abignore_file_excuses_what_it_names(compare):
@@ -130,3 +134,8 @@ def test_an_abignore_file_excuses_what_it_names(compare):
     changes = compare(template % (1, 1, 1, 1), template % (2, 2, 2, 2))
     text = "; why\n[suppress_variable]\n  name_regexp = _TIMEOUT$\n[suppress_variable]\nname = B\n[suppress_type]\nname = mode\n"
     assert excuse_of(changes, text) == dict.fromkeys(["A_TIMEOUT", "B", "FAST"], excuses.NAMED)
+
+
+def test_the_high_bytes_of_an_initialiser_count(compare):
+    changes = compare("#define LOCK { 0x4c4b, 0 }", "#define LOCK { 0x4d4b, 0 }")
+    assert [constant.name for constant in changes.changed] == ["LOCK"]

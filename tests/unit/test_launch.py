@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.cluster import slurm
+from pipelines.cluster import mpi, slurm
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
 from pipelines.cluster.launchers import Node, mpirun
 from pipelines.cluster.nodes import NodeRequest
@@ -117,7 +117,7 @@ def test_more_ranks_than_gpus_is_refused_before_anything_is_built(checkout):
 
 
 def test_the_users_options_replace_ours_and_work_on_open_mpi_5():
-    argv = mpirun([Node("a", 1)], "/x", ["-bind-to", "core"], {}).argv
+    argv = mpirun(mpi.OPEN_MPI, [Node("a", 1)], "/x", ["-bind-to", "core"], {}).argv
     assert argv.count("--bind-to") == 1
     assert argv[argv.index("--bind-to") + 1] == "core"
 

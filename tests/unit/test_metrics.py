@@ -140,3 +140,16 @@ def test_what_a_benchmark_did_not_say_is_not_guessed(name, metric, more, words):
     row = {"name": "fill", "real_time": 5, "time_unit": "ns"} | more
     with pytest.raises(RunFailure, match=words):
         read(json.dumps({"context": {}, "benchmarks": [row]}), **{name: metric})
+
+
+def test_colours_hide_no_number():
+    figures = read(
+        "rate 400\nrate \x1b[31m12.5\x1b[0m\n", rate=Metric(match=r"rate ([\d.]+)", min=50)
+    )
+    assert figures == {"rate": 12.5}
+
+
+def test_a_time_is_converted_to_the_metrics_unit():
+    row = {"name": "copy", "real_time": 2000, "time_unit": "us"}
+    text = json.dumps({"context": {}, "benchmarks": [row]})
+    assert read(text, copy=Metric(unit="ms", max=5)) == {"copy": 2}

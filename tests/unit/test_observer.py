@@ -77,7 +77,7 @@ def opened_by(helpers, folder, command, names=("data",)):
 @pytest.mark.parametrize("way", WAYS)
 def test_each_way_to_reach_a_file_is_seen(helpers, folder, way):
     opened = opened_by(helpers, folder, WAYS[way])
-    assert (opened.files, opened.unwatched) == (["data"], 0)
+    assert (opened.files, opened.unwatched) == (["data"], [])
 
 
 @pytest.mark.parametrize("command", NO_WAYS)
@@ -92,7 +92,7 @@ def test_an_empty_file_counts_and_is_no_program(helpers, folder):
 
 def test_a_file_that_cannot_be_watched_counts_as_used(helpers, folder):
     opened = opened_by(helpers, folder, ":", ["absent", "data"])
-    assert (opened.files, opened.unwatched) == (["absent"], 1)
+    assert (opened.files, opened.unwatched) == (["absent"], ["absent"])
 
 
 def test_more_events_than_the_kernel_queues_lose_nothing(helpers, folder):

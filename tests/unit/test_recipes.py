@@ -12,6 +12,7 @@ from pipelines.engines.docker.resources import _require_memory_limit
 from pipelines.errors import CannotHonour, InputError
 from pipelines.images.bases import is_out_of_reach
 from pipelines.images.recipe import Recipes
+from pipelines.images.standalone import standalone_dockerfile
 from pipelines.images.templates import Templates
 from pipelines.matrix.architectures import ARCHITECTURES
 from pipelines.project.dockerfile import base_images, buildkit_syntax, copied_patterns
@@ -76,7 +77,7 @@ def test_a_setup_key_that_tells_nothing_is_refused(checkout, command):
 def test_users_text_stays_text_in_a_dockerfile(checkout):
     command = 'echo "$(a)" \\\nFROM evil # é'
     text = json.dumps({"settings": {"setup": command, "packages": ["a;b $(c)"]}})
-    lines = stages(checkout, text)["default"].dockerfile().splitlines()
+    lines = standalone_dockerfile(stages(checkout, text)["default"], None).splitlines()
     assert sum(line.startswith("FROM") for line in lines) == 1
     assert json.loads(lines[-1].removeprefix("RUN "))[-1].endswith(command)
     assert any("'a;b $(c)'" in line for line in lines)
@@ -87,9 +88,9 @@ def test_every_catalogue_entry_renders(checkout):
     axes = {"distro": list(catalogue.distros), "compiler": catalogue.compiler_names()}
     found = stages(checkout, json.dumps({"axes": axes, "settings": {"packages": "openmpi"}}))
     assert {cell.partition("_")[0] for cell in found} == set(catalogue.distros)
-    assert "gcc14-c++" in found["amazonlinux-2023_gcc-14"].dockerfile()
-    assert "openmpi-devel" in found["rocky-9_gcc"].dockerfile()
-    assert "libopenmpi-dev" in found["ubuntu-22.04_clang"].dockerfile()
+    assert "gcc14-c++" in standalone_dockerfile(found["amazonlinux-2023_gcc-14"], None)
+    assert "openmpi-devel" in standalone_dockerfile(found["rocky-9_gcc"], None)
+    assert "libopenmpi-dev" in standalone_dockerfile(found["ubuntu-22.04_clang"], None)
 
 
 def test_a_projects_images_folder_adds_entries_and_overrides_templates(checkout):
@@ -99,7 +100,9 @@ def test_a_projects_images_folder_adds_entries_and_overrides_templates(checkout)
             "images/tools.Dockerfile.j2": 'ENV A=1\n{% include "toolkit/tools.Dockerfile.j2" %}',
         }
     )
-    text = stages(checkout, "axes: {distro: [mine, debian-12]}")["mine"].dockerfile()
+    text = standalone_dockerfile(
+        stages(checkout, "axes: {distro: [mine, debian-12]}")["mine"], None
+    )
     assert text.startswith("FROM a\n")
     assert "ENV A=1\nUSER root" in text
 
@@ -145,7 +148,7 @@ def test_distro_setup_is_one_stage_for_all_compilers_and_cudas(checkout):
     """
     shared = set()
     for stage in stages(checkout, text).values():
-        assert stage.dockerfile().count("sh efa.sh") == 1
+        assert standalone_dockerfile(stage, None).count("sh efa.sh") == 1
         while "efa.sh" not in stage.instructions:
             stage = stage.parent
         shared.add(stage.digest)
@@ -157,7 +160,7 @@ def test_dnf_gets_its_own_spellings_and_a_gcovr(checkout):
     text = (
         "axes: {distro: rocky-9}\nsettings: {coverage: true, packages: [pkgconfig(a), program(b)]}"
     )
-    dockerfile = stages(checkout, text)["rocky-9"].dockerfile()
+    dockerfile = standalone_dockerfile(stages(checkout, text)["rocky-9"], None)
     assert "provider 'program(b)' /usr/bin/b /usr/sbin/b" in dockerfile
     assert "pip install --no-cache-dir 'gcovr" in dockerfile
 
@@ -182,7 +185,7 @@ def test_what_engines_say_of_a_pull_limit_and_of_a_memory_limit():
 )  # fmt: skip
 def test_what_the_distros_that_we_cannot_run_are_asked_for(checkout, text, words):
     (stage,) = stages(checkout, text).values()
-    assert [word for word in words if word not in stage.dockerfile()] == []
+    assert [word for word in words if word not in standalone_dockerfile(stage, None)] == []
 
 
 @pytest.mark.parametrize(

@@ -81,11 +81,21 @@ def read(files: ProjectFiles, top_folder: str) -> Declarations:
         elif call.arguments[0] or not call.is_nested:
             # Some package must define the macro. A bare, nested name may be no macro at all.
             declared.needs.append(Need(macro_files(call.name), configure_ac))
+    for file in files.matching(r"(?<!aclocal)\.m4$"):
+        declared.needs += _needs_of_own_macros(files, file)
     return declared
 
 
+def _needs_of_own_macros(files: ProjectFiles, file: str) -> Iterator[Need]:
+    """Yield the libraries that an .m4 file looks for. Its macros may never be called."""
+    for call in _macro_calls(_COMMENT.sub("", files.text(file))):
+        for choices in _looked_for(call):
+            if choices and choices[0].kind != "program":
+                yield Need(choices, file, required=False)
+
+
 def _has_tests(files: ProjectFiles) -> bool:
-    makefiles = set(files.matching(r"(\.am|(^|/)Makefile\.in)$"))
+    makefiles = set(files.matching(r"(\.am|\.mk|\.mak|(\.mk|\.mak|[Mm]akefile[^/]*)\.in)$"))
     # A Makefile.in that automake wrote has a check rule, with or without tests.
     generated = {path.removesuffix(".am") + ".in" for path in makefiles if path.endswith(".am")}
     return bool(_TEST_RULE.search(files.joined_text(makefiles - generated)))

@@ -4,7 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pipelines.matrix.provisions import Choices
@@ -28,6 +29,12 @@ _NOT_A_PLAIN_LINUX_BUILD = re.compile(
     r"(?i)win(32|dows|ce)|msvc|mingw|cygwin|apple|darwin|android|bsd|emscripten|sunos|haiku"
     r"|cross|fuzz|coverage"
 )
+_READS_VARIABLES = r"\.(c|cc|cpp|cu|cmake|mk|ac)$|CMakeLists\.txt$|[Mm]akefile$"
+# 'getenv("MODE")', "$ENV{MODE}", "AC_ARG_VAR([MODE]", or in a makefile "MODE ?=" or "ifdef MODE"
+_VARIABLE_READ = re.compile(
+    r'getenv *\( *"(\w+)|\bENV\{(\w+)|AC_ARG_VAR\(\[?(\w+)|^(\w+) *\?=|^ifn?def +(\w+)',
+    re.MULTILINE,
+)
 
 
 def library_stem(name: str) -> str:
@@ -49,6 +56,23 @@ class ProjectFiles:
         self._header_names = {
             re.sub(r"(\.h\w*)\..*", r"\1", posixpath.basename(path)) for path in self.paths
         }
+
+    def has_file(self, path: str) -> bool:
+        return path in self._path_set
+
+    def has(self, path: str) -> bool:
+        """Return whether a path is that of a file or a folder. "" is the top folder."""
+        return not path or self.has_file(path) or path in self._folders
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {str(folder) for path in self.paths for folder in PurePosixPath(path).parents}
+
+    @cached_property
+    def variables_read(self) -> set[str]:
+        """The names of the environment variables that the code or the build files ask for."""
+        text = self.joined_text(self.matching(_READS_VARIABLES))
+        return {"".join(groups) for groups in _VARIABLE_READ.findall(text)}
 
     def has_header(self, header: str) -> bool:
         """Return whether `#include <header>` names one of the project's own headers.

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pipelines.adoption.readers.base import SELDOM_BUILT_FOLDER, Need, ProjectFiles
 from pipelines.matrix.provisions import each_of, program
@@ -40,6 +40,15 @@ def included_headers(files: ProjectFiles) -> list[Need]:
             if choices and not is_already_required:
                 needs[header] = Need(choices, file, required)
     return [need for header, need in needs.items() if not files.has_header(header)]
+
+
+def files_that_include(files: ProjectFiles, headers: Collection[str]) -> list[str]:
+    """List the project's files that include any of these headers."""
+    including = []
+    for file in files.matching(_SOURCE_OR_HEADER):
+        if any(header in headers for header, _ in _includes(file, files.text(file))):
+            including.append(file)
+    return including
 
 
 def _includes(file: str, text: str) -> Iterator[tuple[str, bool]]:

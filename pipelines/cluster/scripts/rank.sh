@@ -52,12 +52,23 @@ if ((devices)); then
 else
   PIPELINES_DEVICE=$((LOCAL_RANK))
 fi
+HOSTNAME=$(uname -n) # MPICH's launcher gives every rank the first node's variables
 environment+=(
+  "HOSTNAME=$HOSTNAME"
   "RANK=$RANK"
   "WORLD_SIZE=$WORLD_SIZE"
   "LOCAL_RANK=$LOCAL_RANK"
   "PIPELINES_DEVICE=$PIPELINES_DEVICE"
 )
+
+# An MPI that does not find its own kind of launcher starts each rank alone, in a world of one, where
+# most tests pass. So each protocol that this launcher does not speak is made to fail in MPI_Init.
+if [[ ! ${PMI_FD:-}${PMI_PORT:-} ]]; then
+  environment=("PMI_PORT=launcher-of-another-mpi:1" "${environment[@]}")
+fi
+if [[ ! ${PMIX_RANK:-} ]]; then
+  environment=("PMIX_MCA_gds=launcher-of-another-mpi" "OMPI_MCA_ess=^singleton" "${environment[@]}")
+fi
 
 ended_by_launcher=''
 trap 'ended_by_launcher=1; end_tree $!' TERM INT HUP

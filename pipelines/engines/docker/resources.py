@@ -85,9 +85,7 @@ class DockerResources:
     ) -> contextlib.AbstractContextManager[Container]:
         """Open a container of `image` that sees the processes of another, and may trace them."""
         assert isinstance(workspace, Container)
-        spec = WorkspaceSpec(
-            tree="", image=image, resources=Resources(capabilities=("SYS_PTRACE",))
-        )
+        spec = WorkspaceSpec(tree="", image=image)
         return self._temporary_container(spec, {"pid_mode": f"container:{workspace.id}"}, stop)
 
     @contextlib.contextmanager
@@ -327,7 +325,9 @@ def _resource_options(resources: Resources) -> dict[str, Any]:
     """Return the host options that give a container the memory and devices that a run asks for."""
     options: dict[str, Any] = {
         "shm_size": resources.shm_size or _SHARED_MEMORY,
-        "cap_add": list(resources.capabilities) or None,
+        # Without it Docker refuses process_vm_readv, by which shared-memory transports copy. It
+        # reaches no process outside the container.
+        "cap_add": sorted({"SYS_PTRACE", *resources.capabilities}),
         "devices": [f"{path}:{path}:rwm" for path in resources.devices] or None,
     }
     if resources.memory:

@@ -25,6 +25,7 @@ from pipelines.runner.checks.claims.facts import require_claims
 from pipelines.runner.checks.claims.options import require_a_receiving_step, require_recognised
 from pipelines.runner.checks.diagnostics import COMPILER
 from pipelines.runner.checks.evidence import Evidence, note
+from pipelines.runner.checks.left_off import left_off_in
 from pipelines.runner.context import RunContext
 from pipelines.runner.reuse.direct_mode import DirectMode, DirectModeUse
 from pipelines.runner.reuse.keys import RunKeys
@@ -227,7 +228,6 @@ class _CellBuilder:
         context = self.context
         cell = context.cell
         asks_configure = cell.settings.configure and not cell.make_options
-        wants_records = cell.settings.configure or cell.toolchain.cuda
         return BuildRequest(
             session=self.session.common_request(wrappers, context.spec.job.artifacts),
             roots=cell.source_roots,
@@ -244,7 +244,7 @@ class _CellBuilder:
             options=_options_for_configure(cell),
             make_options=cell.make_options,
             logs=cell.system.logs,
-            option_records=cell.system.option_records if wants_records else (),
+            option_records=cell.system.option_records,
             build_variables=_build_variables(cell),
         )
 
@@ -271,6 +271,7 @@ class _CellBuilder:
         """Keep what helps the user even if the build has failed."""
         context = self.context
         keep_artifacts(context, report)
+        yield Evidence(left_off=left_off_in(report.option_records, context.cell.settings.configure))
         for log in report.logs.iterdir():
             log.replace(context.files.folder / log.name)
         report.generated.rename(context.files.generated)

@@ -25,7 +25,7 @@ _KEPT_LINE_START = 1200
 _KEPT_LINE_END = 200
 
 _PATH = r"(?P<path>\S[^:]*)"
-# Every form has the same named groups, so that one reader serves all. What it lacks is an empty one.
+# Every form has the same named groups, so that one reader serves all. One that it lacks is empty.
 _MESSAGE_FORMS = (
     # "a.c:3:7: warning: unused variable 'x' [-Wunused-variable]"
     re.compile(
@@ -33,6 +33,8 @@ _MESSAGE_FORMS = (
     ),
     # 'a.c:3:9: warning: "X" redefined', which no option turns off
     re.compile(_PATH + r":(?P<line>\d+):\d+: warning: (?P<text>.+)(?P<rule>)"),
+    # The same before gcc 13, with no column
+    re.compile(_PATH + r':(?P<line>\d+): warning: (?P<text>"\w+" redefined)(?P<rule>)'),
     # 'a.cu(3): warning #177-D: variable "x" was declared but never referenced', from nvcc
     re.compile(_PATH + r"\((?P<line>\d+)\): warning (?P<rule>#\d+)-D: (?P<text>.+)"),
 )

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from pipelines.errors import RunFailure
 from pipelines.results.coverage import LineHits
+from pipelines.results.left_off import LeftOff
 from pipelines.results.result import CompileCounts, Finding, LeftOut, Measurement, Stack, TestCounts
 from pipelines.runner.checks.tests.cases import ReadCase
 from pipelines.runner.reuse.reads import Reads
@@ -48,6 +49,7 @@ class Evidence:
     cases: Sequence[ReadCase] = ()
     measurements: Sequence[Measurement] = ()
     compiles: CompileCounts | None = None
+    left_off: Sequence[LeftOff] = ()
     tree: str = ""
     """For a build: the hash of what it left."""
     obstacle: str | None = None
@@ -73,6 +75,7 @@ class Evidence:
             cases=later.cases or self.cases,
             measurements=later.measurements or self.measurements,
             compiles=later.compiles or self.compiles,
+            left_off=later.left_off or self.left_off,
             tree=later.tree or self.tree,
             obstacle=later.obstacle or self.obstacle,
         )

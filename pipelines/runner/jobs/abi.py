@@ -16,7 +16,7 @@ from pipelines.project.snapshot import Snapshot
 from pipelines.results.findings import distinct
 from pipelines.results.result import Finding
 from pipelines.runner.building.build import build_tree
-from pipelines.runner.checks.abi.excuses import Excuses
+from pipelines.runner.checks.abi.excuses import Excuses, prefix_of_functions
 from pipelines.runner.checks.abi.headers import (
     QUESTIONS_FILE,
     HeaderCompiler,
@@ -206,9 +206,10 @@ def _compare(
     new = build.files.install
     suppressions = b"\n".join(map(context.inputs.snapshot.read, _suppression_files(context)))
     libraries = [Path(library).name.removeprefix("lib") for library in list_libraries(old)]
+    folders = [path.stem for path in (old / "include").glob("*/")]
     excuses = Excuses(
         last_version=version,
-        project_names=[*libraries, *(path.stem for path in (old / "include").glob("*/"))],
+        project_names=[*libraries, *folders, *prefix_of_functions(read_headers(old).values())],
         suppressions=suppressions.decode(errors="replace"),
     )
     request = BatchRequest(

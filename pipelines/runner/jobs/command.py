@@ -29,6 +29,7 @@ from pipelines.runner.jobs.running import conclude_instruments, run_and_judge
 from pipelines.runner.jobs.workspaces import open_job_site, sources_used, tree_record
 from pipelines.runner.repeats.commits import built_base
 from pipelines.runner.sites.base import Command, Outcome, Site
+from pipelines.runner.sites.cell.compiles import compile_commands, read_commands
 from pipelines.runner.sites.cell.protocol import JobReport
 from pipelines.runner.sites.container import ContainerSite
 from pipelines.runner.spec.layout import BIN
@@ -120,7 +121,11 @@ def _judge(
     outcome.output.read_with(Expectations(spec.job.expect)).require()
 
     programs = report.opened.programs if report.opened else []
-    trace = Trace(outcome.instrument_reports, programs, batches if site.has_build_tree else None)
+    commands = compile_commands(report.calls)
+    if record and spec.measures_coverage and context.files_of_build.compile_commands.exists():
+        commands += read_commands(context.files_of_build.compile_commands)
+    beside_tree = batches if site.has_build_tree else None
+    trace = Trace(outcome.instrument_reports, programs, beside_tree, commands)
     yield from conclude_instruments(context, site.layout, trace)
     if record and context.cell.settings.coverage:  # its lines are those that the build compiled
         yield Evidence(reads=record.read_by_build)

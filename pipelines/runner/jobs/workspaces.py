@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from pipelines.project.listing import Listing
 from pipelines.runner.checks.claims.facts import require_claims
@@ -20,16 +21,16 @@ def open_job_site(
 ) -> contextlib.AbstractContextManager[ContainerSite]:
     """Open a site on the tree of the job's build, or on the sources if it needs no build."""
     snapshot = context.inputs.snapshot
+    is_diff = bool(context.spec.job.diff)
     if not context.spec.build:
-        return open_without_tree(
-            context, lambda delivery: delivery.add_sources(snapshot), stop, installs_packages
-        )
+        add_sources = partial(Delivery.add_sources, snapshot=snapshot, with_repository=is_diff)
+        return open_without_tree(context, add_sources, stop, installs_packages)
     record = tree_record(context)
     sources_in_tree = _sources_in(record, context) if record else None
 
     def add_files(delivery: Delivery) -> None:
         if sources_in_tree:
-            delivery.add_changes(snapshot, sources_in_tree)
+            delivery.add_changes(snapshot, sources_in_tree, with_repository=is_diff)
         else:
             delivery.add_sources(snapshot, names=())
         _add_inherited_artifacts(context, delivery)

@@ -189,6 +189,7 @@ class Caches:
             "it runs on this machine, in no image": spec.image is None,
             "it uses a GPU": spec.resources.gpus,
             "it has metrics": spec.job.metrics,
+            "it compares with a base commit": spec.job.diff,
             "it uses a device": spec.resources.devices,
             "it is given secrets": spec.secrets,
         }

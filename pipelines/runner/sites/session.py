@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pipelines.cluster import mpi
 from pipelines.engines.base import Workspace, WorkspaceSpec
 from pipelines.errors import MachineError, RunFailure
 from pipelines.runner.sites.base import SiteLayout, SiteSetup
@@ -94,6 +95,7 @@ class Session:
             "PIPELINES_JOBS": str(setup.cores),
             "PIPELINES_JUNIT": f"{self.layout.root}/{JUNIT}",
             "PIPELINES_TESTS": "\n".join(only_tests),
+            **mpi.FOR_TESTS,
             **environment.values,
         }
         values = setup.instruments.variables(self.layout, values)

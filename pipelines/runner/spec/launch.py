@@ -9,13 +9,14 @@ import msgspec
 
 from pipelines.cluster import CLUSTER_TYPES
 from pipelines.cluster.launchers import Node, mpi_variables
+from pipelines.cluster.mpi import MPICH, OPEN_MPI, Mpi
 from pipelines.cluster.nodes import NodeRequest
 from pipelines.cluster.platforms import PlatformRules, Variable, load_platform
 from pipelines.cluster.remote import new_folder
 from pipelines.config.model import Cluster, Variant
 from pipelines.engines.base import Folders
 from pipelines.errors import InputError
-from pipelines.images.environment import DEPENDENCIES
+from pipelines.images.environment import COMPILER_VARIABLES, DEPENDENCIES
 from pipelines.matrix.jobs import LOCAL_CLUSTER
 from pipelines.matrix.plan import Run, describe
 from pipelines.runner.spec.model import CellSpec, RunSpec
@@ -27,7 +28,7 @@ from pipelines.support.text import count
 DEPENDENCIES_ON_NODES = "dependencies"
 """Where nodes without an image get the dependencies, inside the run's folder."""
 
-_ONLY_FOR_BUILDING = ("CC", "CXX", "LD", "PKG_CONFIG_LIBDIR", "SOURCE_DIR", "BUILD_DIR")
+_ONLY_FOR_BUILDING = (*COMPILER_VARIABLES, "LD", "PKG_CONFIG_LIBDIR", "SOURCE_DIR", "BUILD_DIR")
 
 
 class LaunchSpec(RunSpec, frozen=True, kw_only=True):
@@ -41,7 +42,11 @@ class LaunchSpec(RunSpec, frozen=True, kw_only=True):
     platform: PlatformRules | None
     planned_nodes: list[Node]
     """The nodes as far as they are known before any is allocated."""
+    planned_mpi: Mpi
+    """The MPI that the packages suggest. A real launch asks the programs."""
     rank_job: Variant
+    rank_dependencies: str
+    """The folder in which the dependencies are installed."""
     rank_variables: list[Variable]
     """Of two variables with one name, the later wins."""
     rank_paths: Mapping[str, Sequence[str]]
@@ -93,7 +98,7 @@ class LaunchSpec(RunSpec, frozen=True, kw_only=True):
             "variant": variant,
             "title": f"{describe(self.id)}, on {cluster.type}",
             "allocation": allocation,
-            "command": str(cluster_type.launch_command(self.request, nodes)),
+            "command": str(cluster_type.launch_command(self.request, self.planned_mpi, nodes)),
             "run": self.rank_job.run,
             "variables": [dataclasses.asdict(variable) for variable in variables],
             "devices": {node.name: self._gpu_of_each_rank(node) for node in nodes},
@@ -116,7 +121,8 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
     in_containers = is_local or bool(cluster.container)
 
     # Local nodes are containers of the run's image, so that image brings MPI and sshd.
-    mpi_packages = ("openmpi",) if is_local else ()
+    has_mpich = _installs_mpich([*run.cell.settings.packages, *run.job.spec.packages])
+    mpi_packages = ("openmpi",) if is_local and not has_mpich else ()
     packages = (*mpi_packages, "sshd") if is_local else ()
     has_dependencies = bool(run.cell.settings.dependencies or run.job.spec.dependencies)
     spec = resolver.spec(run, packages=packages, image=in_containers or has_dependencies)
@@ -139,7 +145,8 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
     mpi_options = (*cluster.mpi_options, *job.mpi_options)
     # Our defaults for MPI give way to what the user's options and variables mention.
     mentioned = " ".join([*mpi_options, *job_environment.values, *cluster.env])
-    mpi_defaults = mpi_variables(mentioned, in_containers=in_containers, on_one_machine=is_local)
+    in_apptainer = bool(cluster.container)
+    mpi_defaults = mpi_variables(mentioned, in_apptainer=in_apptainer, on_one_machine=is_local)
     gpus_per_node = 0
     if job.gpus:
         gpus_per_node = gpus or job.ranks_per_node or 1
@@ -160,7 +167,9 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
         request=request,
         platform=platform,
         planned_nodes=CLUSTER_TYPES[cluster.type].planned_nodes(request, project.folder),
+        planned_mpi=MPICH if has_mpich else OPEN_MPI,
         rank_job=job,
+        rank_dependencies=dependencies,
         rank_variables=_rank_variables(job_environment, cell, cluster, job),
         rank_paths=_rank_paths(job_environment, folder),
     )
@@ -169,6 +178,11 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
         if refusal:
             raise InputError(refusal, "Lower ranks-per-node, or set share-gpus: true.")
     return launch
+
+
+def _installs_mpich(packages: Sequence[str]) -> bool:
+    """Say whether packages bring MPICH, whose mpicc an Open MPI beside it would displace."""
+    return any("mpich" in name for name in packages)
 
 
 def _rank_variables(

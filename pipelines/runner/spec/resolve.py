@@ -10,7 +10,12 @@ from pipelines.config.merge import merge
 from pipelines.config.model import Common, Settings, Variant
 from pipelines.engines.base import Folders, Resources
 from pipelines.errors import InputError
-from pipelines.images.environment import DEPENDENCIES, toolchain_environment, with_prefix
+from pipelines.images.environment import (
+    COMPILER_VARIABLES,
+    DEPENDENCIES,
+    toolchain_environment,
+    with_prefix,
+)
 from pipelines.images.stages import Stage
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Cell, Toolchain
@@ -140,9 +145,9 @@ def environment(
     tools = cell.toolchain
     packages = [*settings.packages, *job.packages, *more_packages]
     values, paths = toolchain_environment(catalogue, tools, packages)
+    for name, role in COMPILER_VARIABLES.items():
+        values[name] = f"{root}/{BIN}/{cell.wrapper(role)}"
     values |= {
-        "CC": f"{root}/{BIN}/{cell.wrapper('cc')}",
-        "CXX": f"{root}/{BIN}/{cell.wrapper('cxx')}",
         "SOURCE_DIR": f"{root}/src",
         "BUILD_DIR": f"{root}/build",
         "INSTALL_DIR": f"{root}/install",

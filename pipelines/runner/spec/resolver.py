@@ -63,11 +63,17 @@ class Resolver:
         """Return the recipe of a run's image, with these `packages` and its instruments' own."""
         assert run.cell is not None
         packages = list(packages)
+        if run.job.spec.diff:
+            packages.append("git")
         cuda_packages: list[str] = []
         for instrument in self._instruments_of(run.cell.settings, run.job.spec):
             packages += instrument.job_packages
             cuda_packages += instrument.cuda_packages
         return self._recipes.for_run(run.cell, run.job, packages, cuda_packages)
+
+    def with_packages(self, cell: Cell, packages: Sequence[str]) -> Stage:
+        """Return the recipe of an image with a cell's tools and some `packages`."""
+        return self._recipes.for_own_scripts(cell, packages)
 
     def with_gdb(self, cell: Cell, below: Stage | None = None) -> Stage:
         return self._recipes.with_gdb(cell, below)

@@ -6,6 +6,7 @@ accounted for, and the value too where that is possible. Each excuse is listed i
 
 import configparser
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,8 @@ _COUNTING_WORDS = {
     *("MAX", "LAST", "END", "LIMIT", "SENTINEL"),
 }
 _FILLER_WORDS = {"K", "E", "T", "ENUM", "VALUE", "VALUES", "ENTRY", "ENTRIES"}
+# The name in "int fi_getinfo(uint32_t version);"
+_DECLARED_FUNCTION = re.compile(r"\b([A-Za-z]\w*) *\([^;{}#]*\)\s*;")
 # The start of "[suppress_variable]" in an .abignore file
 _SECTION_START = re.compile(r"^(?=[ \t]*\[)", re.MULTILINE)
 
@@ -56,7 +59,7 @@ class Excuses:
 
     last_version: Version
     project_names: Collection[str]
-    """The names of its libraries, and of its headers' folders."""
+    """The names of its libraries and of its headers' folders, and the prefix of its functions."""
     suppressions: str
     """The text of its .abignore files."""
 
@@ -85,16 +88,24 @@ class Excuses:
             return True
 
         words = _words(constant.name)
-        known = {*_VERSION_WORDS, *_INDEX_OF_PART, *_FORM_WORDS, *_words(*self.project_names)}
+        known = {*_VERSION_WORDS, *_INDEX_OF_PART, *_FORM_WORDS}
         if is_text:
             known |= _STAMP_WORDS
-        if not known.issuperset(words[1:]):  # the first word is the project's prefix
-            return False
-        if _VERSION_WORDS.intersection(words) or (is_text and _STAMP_WORDS.intersection(words)):
-            return True
         # NET_MAJOR may be the number of a device, so its value must be that of the last release.
         parts = (*self.last_version.release, 0, 0)
-        return words[-1] in _INDEX_OF_PART and constant.old == parts[_INDEX_OF_PART[words[-1]]]
+        named_parts = [parts[_INDEX_OF_PART[word]] for word in words if word in _INDEX_OF_PART]
+        is_part = named_parts == [constant.old]
+        prefix = [word for word in words if word not in known]
+        if not self._is_projects_prefix(prefix):
+            return is_part and prefix == words[:1]
+        is_stamp = is_text and _STAMP_WORDS.intersection(words)
+        return bool(_VERSION_WORDS.intersection(words) or is_stamp or is_part)
+
+    def _is_projects_prefix(self, words: Sequence[str]) -> bool:
+        """Say whether some words only name the project, as FAST and JSON do libfastjson."""
+        names = ["".join(_words(name)) for name in self.project_names]
+        is_in_a_name = any("".join(words) in name for name in names)
+        return is_in_a_name or set(words) <= set(_words(*self.project_names))
 
 
 def _counts(constant: ChangedConstant, enum: Enum) -> bool:
@@ -109,7 +120,8 @@ def _counts(constant: ChangedConstant, enum: Enum) -> bool:
     words = _words(last)
     if not _COUNTING_WORDS.intersection(words):
         return False
-    shared_words = set.intersection(*(set(_words(name)[:-1]) for name in others))
+    uses = Counter(word for name in others for word in set(_words(name)[:-1]))
+    shared_words = [word for word, times in uses.items() if times > len(others) / 2]
     if not (enum.names or shared_words):  # nothing says what such an enum is of
         return words[0] == "NUM" or words[-1] == "COUNT"
     subjects = [*shared_words, *_words(*enum.names, enum.scope)]
@@ -163,3 +175,10 @@ def _matches(section: configparser.SectionProxy, names: Collection[str]) -> bool
     except re.error:  # libabigail, too, lets such a pattern match nothing
         return False
     return section.get("name") in names
+
+
+def prefix_of_functions(header_texts: Iterable[str]) -> list[str]:
+    """Return the word, if any, with which most of a project's functions start: fi in libfabric."""
+    names = [name for text in header_texts for name in _DECLARED_FUNCTION.findall(text)]
+    first_words = Counter(_words(name)[0] for name in names)
+    return [word for word, times in first_words.items() if times > len(names) / 2]

@@ -12,11 +12,9 @@ from pipelines.runner.sites.cell.protocol import BuildReport
 from pipelines.runner.spec.layout import MAKE_NOTES
 from pipelines.runner.spec.model import CellSpec
 from pipelines.runner.spec.systems.make import NOTE_TAKING
-from pipelines.support.shell import Variables
+from pipelines.support.shell import Variables, uses_arguments
 from pipelines.support.text import comma_separated
 
-# How bash text takes its arguments: "$@", ${*}, $1, or a loop with no list.
-_USES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\bfor +\w+ *(;|\n|do\b)|\bgetopts\b")
 # "-DFAST=ON" or "-DFAST:BOOL=ON". Meson's "-Dsub:fast=true" has no type in capitals.
 _DEFINITION = re.compile(r"-D *(?P<name>[^=]+?)(?::[A-Z]+)?=(?P<value>.*)", re.DOTALL)
 # "FAST:BOOL=ON" in CMakeCache.txt, or "FAST=OFF" in the note of hook.cmake
@@ -50,7 +48,7 @@ def require_a_receiving_step(cell: CellSpec) -> None:
     if not (cell.settings.configure and cell.checks("options")):
         return
     steps = ["configure", "compile"] if cell.make_options else ["configure"]
-    if not any(_USES_ARGUMENTS.search(cell.steps[step]) for step in steps):
+    if not any(uses_arguments(cell.steps[step]) for step in steps):
         options = comma_separated(cell.settings.configure)
         cause = f'no step received {options}: steps.{steps[-1]} must pass on "$@"'
         raise false_claim(cause, "options")

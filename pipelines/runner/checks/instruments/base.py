@@ -13,6 +13,7 @@ from pipelines.results.result import Finding
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.sites.base import SiteLayout
 from pipelines.runner.sites.cell.batch import BatchRunner
+from pipelines.runner.sites.cell.compiles import CompileCommand
 from pipelines.runner.spec.model import InstrumentFlags
 
 
@@ -24,6 +25,8 @@ class Trace(msgspec.Struct, frozen=True):
     """The compiled programs that the command opened, as paths from the root."""
     batches: BatchRunner | None = None
     """Runs commands beside the build tree, if the command had one."""
+    commands: Sequence[CompileCommand] = ()
+    """What the build and the command have compiled."""
 
 
 class Conclusion(msgspec.Struct, frozen=True, kw_only=True):

@@ -96,7 +96,7 @@ class Supervisor(Preloaded):
     def conclude(self, layout: SiteLayout, trace: Trace) -> Conclusion:
         """Fail if the tool saw no program, and list the programs that ran without it."""
         if not self.own_reports(trace.reports):
-            fix = "It watches the cell's dynamically linked programs, unless a test starts it."
+            fix = "It watches the cell's dynamically linked programs."
             raise RunFailure(f"no program ran under {self.name}", fix, category="test")
         watched = _paths_in(trace.reports, "watched.")
         programs = [path for path in trace.programs if f"{layout.root}/{path}" not in watched]

@@ -114,21 +114,20 @@ class Sanitizers(Instrument):
         return self._option_variables(layout, own)
 
     def preparation(self, layout: SiteLayout) -> str:
-        """Write the bash that compiles our options into an object.
+        """Write the bash that saves our options as a C file.
 
-        compiler.sh links the object into each program, for the case that a test starts the program
-        without our variables.
+        compiler.sh links that into each sanitized program, for the case that a test starts the
+        program without our variables, or with its own in their place.
         """
-        if layout.on_nodes or not layout.cell.settings.sanitize:
+        if layout.on_nodes:
             return ""
         source = ""
         for name, options in self._option_variables(layout, {}).items():
             runtime = name.removesuffix("_OPTIONS").lower()
             c_string = json.dumps(options)
             source += f"char *__{runtime}_default_options(void) {{ return {c_string}; }}\n"
-        output = f"{layout.root}/{SANITIZER_DEFAULTS}"
-        argv = [layout.cell.compiler.cc, "-w", "-fPIC", "-c", "-o", output, "-xc", "-"]
-        return f"{shlex.join(argv)} <<<{shlex.quote(source)}\n"
+        path = f"{layout.root}/{SANITIZER_DEFAULTS}"
+        return f"printf %s {shlex.quote(source)} >{shlex.quote(path)}\n"
 
     def read(self, report: str, places: SourceLocator) -> list[Finding]:
         """Read one process's report. Raises MachineError if the kernel stopped the sanitizer."""

@@ -1,7 +1,7 @@
 """Valgrind's memcheck, whose reports are read as XML."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from xml.etree import ElementTree
 
 from pipelines.config.model import Settings, Variant
@@ -18,11 +18,18 @@ _RULE_OF_KIND = {
     "InvalidFree": "invalid-free",
     "MismatchedFree": "mismatched-free",
     "Leak_DefinitelyLost": "memory-leak",
+    "Leak_IndirectlyLost": "memory-leak",
+    "Leak_PossiblyLost": "memory-leak",
+    "Leak_StillReachable": "memory-leak",
     "UninitValue": "uninitialised",
     "UninitCondition": "uninitialised",
     "SyscallParam": "system-call",
     "Overlap": "overlap",
 }
+_FOR_TESTS_OWN_VALGRIND = (
+    "--memcheck:xml=yes --memcheck:xml-file=%q{PIPELINES_REPORTS}/valgrind.own.%p.xml "
+    "--memcheck:show-leak-kinds=definite"
+)
 # Valgrind tells of its own trouble only in its text log, in lines such as these:
 # "valgrind: Unrecognised instruction at address 0x109." or "==12== FATAL: can't open suppressions"
 _TROUBLE = re.compile(
@@ -43,6 +50,12 @@ class Valgrind(Supervisor):
 
     def flags(self, settings: Settings) -> InstrumentFlags:
         return InstrumentFlags(("-gdwarf-4",))  # Debian 12's cannot read clang's newer form
+
+    def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
+        """Have a memcheck that a test starts by itself report to us too."""
+        options = f"{_FOR_TESTS_OWN_VALGRIND} {own.get('VALGRIND_OPTS', '')}"
+        variables = {"VALGRIND_OPTS": options, "PIPELINES_REPORTS": layout.reports}
+        return super().variables(layout, own) | variables
 
     def command(self, layout: SiteLayout) -> str:
         return read_script(__file__, "valgrind.sh")

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pipelines.config.model import Metric
 from pipelines.errors import RunFailure
 from pipelines.results.result import Measurement
+from pipelines.support.text import without_escapes
 
 _MOST_BYTES = 64 << 20
 
@@ -24,7 +25,7 @@ _NAME_WITH_SIZE = re.compile(r"(?P<start>.+)/(?P<size>\d+)(?P<options>(?:/.*)?)"
 _NCCL_PROGRAM = re.compile(r"^# Collective test starting: (\S+)", re.MULTILINE)
 
 _NCCL_COLUMNS = {"busbw": "bus_bw", "algbw": "alg_bw", "time": "time", "cputime": "cpu_time"}
-_NANOSECONDS_PER_UNIT = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+_NANOSECONDS_PER_UNIT = {"ns": 1, "us": 1e3, "µs": 1e3, "ms": 1e6, "s": 1e9}
 
 _Row = dict[str, Any]
 """One result in a benchmark's JSON."""
@@ -66,7 +67,7 @@ class Output:
         """
         if len(self._data) > _MOST_BYTES:
             raise _unreadable(f"a job with metrics may print {_MOST_BYTES >> 20} MiB")
-        text = self._data.decode(errors="replace")
+        text = without_escapes(self._data.decode(errors="replace"))
         measurements: dict[str, Measurement] = {}
         for name, metric in metrics.items():
             for reading in _readings(str(name), metric, text):
@@ -109,6 +110,8 @@ def _measurement(name: str, metric: Metric, reading: _Reading) -> Measurement:
         cause = f'it is not known whether a higher "{name}" is better'
         raise RunFailure(cause, "Set better to higher or lower.", category="test")
     unit = metric.unit or reading.unit
+    if reading.unit in _NANOSECONDS_PER_UNIT and unit in _NANOSECONDS_PER_UNIT:
+        value = value * _NANOSECONDS_PER_UNIT[reading.unit] / _NANOSECONDS_PER_UNIT[unit]
     return Measurement(
         name=full_name,
         metric=name,

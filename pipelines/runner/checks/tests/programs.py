@@ -23,7 +23,7 @@ _SCRIPT_ENDINGS = (
 def runnable(opened: OpenedFiles) -> set[str]:
     """Return the programs and the scripts among the files that were opened."""
     by_name = {path for path in opened.files if path.endswith(_SCRIPT_ENDINGS)}
-    return {*opened.programs, *opened.scripts, *by_name}
+    return {*opened.programs, *opened.scripts, *by_name.difference(opened.unwatched)}
 
 
 def used_a_program(

@@ -107,10 +107,19 @@ def require_that_tests_ran(
         raise RunFailure(f"a test program ran no test: {messages.idle_line}", category="test")
     if not spec.job.run:
         _require_default_tests(spec, results, report, used_by_build)
-    elif not results.counts and (messages.found_no_tests or messages.make_did_nothing):
+    elif messages.found_no_tests or _has_only_idle_make(results, report, used_by_build):
         raise RunFailure("the command found no tests", category="test")
     if results.objection:
         raise results.objection
+
+
+def _has_only_idle_make(
+    results: TestResults, report: JobReport, used_by_build: Sequence[str]
+) -> bool:
+    """Say whether make had nothing to do and no program ran, unlike in `make test && ./test`."""
+    if results.counts or not results.messages.make_did_nothing:
+        return False
+    return not (report.opened and used_a_program(report.opened, (), used_by_build))
 
 
 def _require_default_tests(

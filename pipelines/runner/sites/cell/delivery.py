@@ -79,7 +79,7 @@ class Delivery:
         chosen = snapshot.names if names is None else list(names)
         snapshot.add_to(self.archive, f"{self.folder}/src", chosen)
         to_remove = list(removed)
-        if snapshot.has_history and (with_repository or names is None):
+        if with_repository or (snapshot.has_history and names is None):
             snapshot.add_repository(self.archive, f"{self.folder}/src")
             to_remove.append(".git")
         self.add_list("removed", to_remove)
@@ -90,17 +90,23 @@ class Delivery:
         self.add_list("twins", itertools.chain.from_iterable(ages))
 
     def add_changes(
-        self, snapshot: Snapshot, old: Listing, overwritten: Iterable[str] = ()
+        self,
+        snapshot: Snapshot,
+        old: Listing,
+        overwritten: Iterable[str] = (),
+        *,
+        with_repository: bool = False,
     ) -> None:
         """Add what turns the sources `old` into the snapshot's, and those a build overwrote."""
         new = snapshot.listing
         changed = {name for name, _state in new.states.items() - old.states.items()}
         changed.update(overwritten)
+        has_new_history = REPOSITORY in changed or old.repository != new.repository
         self.add_sources(
             snapshot,
             names=sorted(changed & new.states.keys()),
             removed=old.states.keys() - new.states.keys(),
-            with_repository=REPOSITORY in changed or old.repository != new.repository,
+            with_repository=with_repository or (snapshot.has_history and has_new_history),
         )
 
     def add_list(self, name: str, items: Iterable[str]) -> None:

@@ -224,8 +224,8 @@ class OpenedFiles(msgspec.Struct, frozen=True, kw_only=True):
     """The files among them that start with #!."""
     libraries: list[str]
     """The shared libraries among them."""
-    unwatched: int
-    """How many of the files could not be watched."""
+    unwatched: list[str]
+    """The files among them that could not be watched."""
     used_a_new_program: bool
     """Whether a program was opened that was linked during the watch."""
 
@@ -405,7 +405,7 @@ def read_opened(records: Sequence[str]) -> OpenedFiles:
         programs=[record[1:] for record in records if record[0] == "x"],
         scripts=[record[1:] for record in records if record[0] == "s"],
         libraries=[record[1:] for record in records if record[0] == "d"],
-        unwatched=sum(record[0] == "?" for record in records),
+        unwatched=[record[1:] for record in records if record[0] == "?"],
         used_a_new_program="l" in records,
     )
 

@@ -1,12 +1,15 @@
 """Copies to each node what its ranks need: the install, the dependencies and the rank's script."""
 
+import posixpath
 import shlex
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pipelines.cluster.launchers import RANK_SCRIPT, Node
+from pipelines.cluster.mpi import OPEN_MPI, finding_script, found_in
 from pipelines.cluster.ranks import new_marker, rank_script
 from pipelines.cluster.remote import FOLDER_VARIABLE
 from pipelines.errors import CannotHonour
@@ -39,6 +42,8 @@ class Deployment:
         self.layout = SiteLayout(setup.spec, setup.cell, allocation.nodes.folder, on_nodes=True)
         self.instruments = setup.instruments
         self.marker = new_marker()
+        self.mpi = OPEN_MPI
+        """The MPI that the command links, once `prepare` has asked."""
         self._installs = installs
         self._deployed_command: str | None = None
         self._linked_install = ""
@@ -47,6 +52,7 @@ class Deployment:
         """Make the next launch run `command` in one of the installs."""
         if command != self._deployed_command:
             self._send(command, install, stop)
+            self._find_mpi(command, stop)
         if install != self._linked_install:
             self._link(install, stop)
 
@@ -81,6 +87,19 @@ class Deployment:
         if is_first:
             waited = duration(time.monotonic() - allocation.requested_at)
             self.setup.log.note(f"# the nodes were ready after {waited}")
+
+    def _find_mpi(self, command: str, stop: Stop) -> None:
+        allocation = self.allocation
+        spec = allocation.spec
+        script = Variables({}, spec.rank_paths).exports()
+        script += finding_script(command, f"{self.layout.root}/{INSTALL}", spec.rank_dependencies)
+        first = allocation.nodes.nodes[0]
+        said = allocation.require_success(
+            "looking for MPI", first, allocation.as_rank(script), stop
+        )
+        self.mpi = found_in(said)
+        if allocation.apptainer:  # The launcher is the node's own, and not the one in the image.
+            self.mpi = replace(self.mpi, launcher=posixpath.basename(self.mpi.launcher))
 
     def _link(self, install: str, stop: Stop) -> None:
         """Put an install at the one path of all, since a program may name its library's folder."""

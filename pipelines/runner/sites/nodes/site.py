@@ -62,7 +62,7 @@ class NodesSite:
     ) -> Outcome:
         self.deployment.prepare(command.text, self.install, stop)
         log = self.deployment.setup.log
-        launcher = self._nodes.launch_command()
+        launcher = self._nodes.launch_command(self.deployment.mpi)
         output = CommandOutput()
 
         def take_line(rank_tag: str, text: bytes) -> None:

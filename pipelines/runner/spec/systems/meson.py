@@ -18,7 +18,11 @@ MESON = BuildSystem(
     install="meson install --no-rebuild",
     test=_TEST,
     some_tests=define_run_tests(_TEST) + read_script(__file__, "meson-some-tests.sh"),
-    option_records=("meson-private/cmd_line.txt", "meson-info/intro-buildoptions.json"),
+    option_records=(
+        "meson-private/cmd_line.txt",
+        "meson-info/intro-buildoptions.json",
+        "meson-logs/meson-log.txt",
+    ),
     dist_inputs=("meson.build",),
     dist="meson dist --no-tests --formats gztar; made=(meson-dist/*.tar.gz)",
     dist_needs_git=True,

@@ -23,6 +23,7 @@ try() {
 }
 
 try integer 'long long' '' "($expression) | 0"
+try bytes 'long double' '[]' "$expression" # a list in braces, which as text would lose its high bytes
 try text char '[]' "$expression"
 try real double '' "($expression) * 1.0"
 try integer 'long long' '' "(long long)($expression)" # a pointer, or an `enum class`

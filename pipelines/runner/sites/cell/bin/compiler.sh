@@ -286,10 +286,16 @@ note_unused_code() {
   rm -f "$object"
 } &>/dev/null
 
+# compile_once OBJECT: makes an object of ours from the C file beside it, unless another link has.
+compile_once() {
+  [[ -e $1 ]] || { "$cc" -w -fPIC -c -o "$1.$$" "${1%.o}.c" && mv "$1.$$" "$1"; } 2>/dev/null
+}
+
 # Links a program, with the sanitizers' default options if it can. A failure ends the script.
 link_program() {
   local messages defaults=$cell/sanitizer-defaults.o
-  if [[ ${sanitize[*]} ]] && messages=$("$compiler" "${arguments[@]}" -x none "$defaults" 2>&1); then
+  if [[ " ${arguments[*]}" == *" -fsanitize="* ]] && compile_once "$defaults" &&
+    messages=$("${slot[@]}" "$compiler" "${arguments[@]}" -x none "$defaults" 2>&1); then
     if [[ $messages ]]; then
       echo "$messages" >&2
     fi

@@ -22,12 +22,28 @@ print_rules() {
   { sed -n 's/^makefile //p' "$PIPELINES_MAKE_NOTES" && list_scripts; } | sort -u | xargs -r -d '\n' cat
 }
 
+# may_be_computed NAME: succeeds if the rules on standard input put together a name like this one,
+# as $(WITH_$(feature)) does WITH_ZLIB.
+may_be_computed() {
+  # shellcheck disable=SC2016
+  local glob reference='\$([({]\w+[)}]|[0-9*@])'
+  while read -r glob; do
+    # shellcheck disable=SC2053 # it is meant as a pattern
+    if [[ $1 == $glob ]]; then
+      return 0
+    fi
+  done < <(grep -oE "\w{2,}$reference\w*|$reference\w{2,}" | sed -E "s/$reference/*/" | sort -u)
+  return 1
+}
+
 # list_unmentioned OPTION…: prints those whose variable is not in the rules.
 list_unmentioned() {
-  local option rules
+  local option name rules
   rules=$({ print_rules 2>/dev/null || true; } | tr -d '\0' | sed 's/\(^\|[[:space:]]\)#.*//')
   for option; do
-    if [[ $option =~ $assignment ]] && ! grep -qw -e "${BASH_REMATCH[1]}" <<<"$rules"; then
+    [[ $option =~ $assignment ]] || continue
+    name=${BASH_REMATCH[1]}
+    if ! grep -qw -e "$name" <<<"$rules" && ! may_be_computed "$name" <<<"$rules"; then
       echo "$option"
     fi
   done
