@@ -146,10 +146,10 @@ def test_colours_hide_no_number():
     figures = read(
         "rate 400\nrate \x1b[31m12.5\x1b[0m\n", rate=Metric(match=r"rate ([\d.]+)", min=50)
     )
-    assert figures == {"rate": 12.5}
+    assert figures == {"rate": (12.5, None, None)}
 
 
 def test_a_time_is_converted_to_the_metrics_unit():
     row = {"name": "copy", "real_time": 2000, "time_unit": "us"}
     text = json.dumps({"context": {}, "benchmarks": [row]})
-    assert read(text, copy=Metric(unit="ms", max=5)) == {"copy": 2}
+    assert read(text, copy=Metric(unit="ms", max=5)) == {"copy": (2, "ms", "lower")}

@@ -121,7 +121,7 @@ def _counts(constant: ChangedConstant, enum: Enum) -> bool:
     if not _COUNTING_WORDS.intersection(words):
         return False
     uses = Counter(word for name in others for word in set(_words(name)[:-1]))
-    shared_words = [word for word, times in uses.items() if times > len(others) / 2]
+    shared_words = [word for word, times in uses.items() if times >= len(others) / 2]
     if not (enum.names or shared_words):  # nothing says what such an enum is of
         return words[0] == "NUM" or words[-1] == "COUNT"
     subjects = [*shared_words, *_words(*enum.names, enum.scope)]
