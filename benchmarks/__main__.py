@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import adoption, guard, ratios, scale, subjects
+from benchmarks import adoption, guard, ratios, scale, subjects, tasks
 from benchmarks.contenders import CONTENDERS
 from benchmarks.docker import docker
 from benchmarks.figures import Figures
@@ -42,6 +42,7 @@ def _parse() -> argparse.Namespace:
     replay.add_argument("repository", type=Path, help="its working tree has the matrix.yaml")
     modes.add_parser("large", parents=[choosing], help="one edit among 1,500 small files")
     modes.add_parser("scale", parents=[stored], help="many cells, many files and a long log")
+    modes.add_parser("tasks", parents=[stored], help="the other tasks, at two sizes")
     guarding = modes.add_parser("guard", help="how well max-regression tells a slowdown")
     guarding.add_argument("--tries", type=_positive, default=20, metavar="N")
     adoption.add_arguments(modes.add_parser("adoption", help="from init to green, on Debian's"))
@@ -53,6 +54,8 @@ def _measure(options: argparse.Namespace, folder: Path, figures: Figures) -> Non
     figures.machine["Docker"] = docker("version", "--format", "{{.Server.Version}}").strip()
     if options.mode == "scale":
         scale.measure(folder, figures)
+    elif options.mode == "tasks":
+        tasks.measure(folder, figures)
     elif options.mode == "guard":
         guard.measure(folder, options.tries)
     elif options.mode == "ratios":

@@ -21,7 +21,10 @@ distros:
     suite: bookworm
     compilers:
       gcc: {default: 12, versions: [11, 12]}
-      clang: {default: 14, versions: [13, 14, 15, 16, 19, 22]}
+      clang:
+        default: 14
+        versions: [13, 14, 15, 16, 19, 22]
+        packages-of: {13: clang-13, 15: clang-15}  # the sanitizers' runtime comes with these
   ubuntu-26.04:
     image: ubuntu:26.04
     family: apt
@@ -152,7 +155,7 @@ packages:
   base-tools:
     apt: [binutils, ca-certificates, libc6-dev, make, pkg-config]
     dnf: [binutils, diffutils, findutils, gawk, glibc-devel, gzip, make, pkgconf-pkg-config, tar,
-          util-linux]
+          util-linux, which]
   autotools: {apt: [autoconf, automake, libtool], dnf: [autoconf, automake, libtool]}
   ccache: {apt: ccache, dnf: [], rocky-9: ccache, amazonlinux-2023: ccache}
   cmake: {apt: cmake, dnf: cmake}

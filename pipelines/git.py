@@ -8,12 +8,16 @@ import subprocess
 import urllib.parse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pipelines.errors import MachineError
-from pipelines.support.debug import logged_call
-from pipelines.support.files import remove
+from pipelines.support.debug import logged_call, waiting_for
+from pipelines.support.files import building_folder, remove
+from pipelines.support.processes import end_with_descendants
+from pipelines.support.secrets import without_login
+from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.threads import in_background
 
 GITLINK = "160000"
@@ -41,6 +45,11 @@ REPOSITORY_VARIABLES = frozenset(
     ]
 )
 
+_SECONDS_TO_ASK = 60
+_SECONDS_TO_WORK = 1800
+# With these, git gives up on a transfer over HTTP that has stood still for a minute.
+_STALL_LIMIT = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+
 # A credential helper, which answers git with the password that `login_for` puts in a variable.
 _PASSWORD_HELPER = '!f() { printf "password=%s\\n" "$PIPELINES_PASSWORD"; }; f'
 # A line each for the hash, parents, author's email, author's time and subject; then the body.
@@ -55,31 +64,56 @@ class GitError(MachineError):
     """A call of git failed."""
 
 
-def git(folder: Path, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
-    """Run git in a folder and return what it prints. Raise GitError if it fails."""
-    with logged_call("git", f"{shlex.join(args)} (in {folder})"):
-        return _call_git(folder, args, stdin, env)
+def git(
+    folder: Path,
+    *args: str,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    stop: Stop | None = None,
+) -> str:
+    """Run git in a folder and return what it prints. Raise GitError if it fails or hangs."""
+    seconds = _SECONDS_TO_ASK if args[0] == "ls-remote" else _SECONDS_TO_WORK
+    try:
+        with (
+            logged_call("git", f"{shlex.join(args)} (in {folder})"),
+            (stop or Stop()).limited(seconds) as limited,
+        ):
+            return _call_git(folder, args, stdin, env, limited)
+    except TimedOut as error:
+        raise GitError(f"git {args[0]} failed in {folder}", f"git {error.cause}") from None
 
 
-def _call_git(folder: Path, args: Sequence[str], stdin: str, env: Mapping[str, str] | None) -> str:
+def _call_git(
+    folder: Path, args: Sequence[str], stdin: str, env: Mapping[str, str] | None, stop: Stop
+) -> str:
+    """Run git in our own process group, where ssh can ask the terminal for a passphrase."""
     inherited = {
         name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES
     }
     try:
-        process = subprocess.run(
+        process = subprocess.Popen(
             ["git", *args],
             cwd=folder,
-            input=os.fsencode(stdin),
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=inherited | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
-            check=False,
         )
     except FileNotFoundError:
         raise GitError("git is not installed", "Install git.") from None
+    end = partial(end_with_descendants, process.pid)
+    with process:
+        try:
+            with stop.calling(end):
+                stdout, stderr = process.communicate(os.fsencode(stdin))
+        except BaseException:
+            end()
+            raise
     if process.returncode:
-        message = (process.stderr or process.stdout).decode(errors="replace").strip()
+        stop.check()
+        message = (stderr or stdout).decode(errors="replace").strip()
         raise GitError(f"git {args[0]} failed in {folder}", message)
-    return os.fsdecode(process.stdout)
+    return os.fsdecode(stdout)
 
 
 def login_for(url: str) -> dict[str, str]:
@@ -87,27 +121,43 @@ def login_for(url: str) -> dict[str, str]:
 
     git would pass a login in the URL on to its helpers' command lines, where ps shows it.
     """
+    parts = urllib.parse.urlsplit(url) if url.startswith(("http://", "https://")) else None
+    token = os.environ.get("PIPELINES_CHECKOUT_TOKEN")
+    settings = []
+    password = ""
+    if parts and parts.username is not None:
+        _, _, host = parts.netloc.rpartition("@")
+        user = urllib.parse.unquote(parts.username)
+        settings = _login_settings(f"{parts.scheme}://{host}", user, parts.password is not None)
+        password = urllib.parse.unquote(parts.password or "")
+    elif token:  # a workflow's, which only its own GitHub server is ever given
+        server = os.environ.get("GITHUB_SERVER_URL", "https://github.com")
+        _, _, host = server.partition("://")
+        settings = _login_settings(server, "x-access-token", True)
+        for over_ssh in (f"git@{host}:", f"ssh://git@{host}/"):
+            settings.append((f"url.{server}/.insteadOf", over_ssh))
+        password = token
+
     variables = {"GIT_TERMINAL_PROMPT": "0"}
-    if not url.startswith(("http://", "https://")):
+    if not settings:
         return variables
-    parts = urllib.parse.urlsplit(url)
-    if parts.username is None:
-        return variables
-
-    _, _, host = parts.netloc.rpartition("@")
-    section = f"credential.{parts.scheme}://{host}"
-    settings = [(f"{section}.username", urllib.parse.unquote(parts.username))]
-    if parts.password is not None:
-        settings.append((f"{section}.helper", ""))  # the user's own helpers are not asked
-    settings.append((f"{section}.helper", _PASSWORD_HELPER))
-
     inherited_count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     for number, (key, value) in enumerate(settings, inherited_count):
         variables[f"GIT_CONFIG_KEY_{number}"] = key
         variables[f"GIT_CONFIG_VALUE_{number}"] = value
     variables["GIT_CONFIG_COUNT"] = str(inherited_count + len(settings))
-    variables["PIPELINES_PASSWORD"] = urllib.parse.unquote(parts.password or "")
+    variables["PIPELINES_PASSWORD"] = password
     return variables
+
+
+def _login_settings(server: str, user: str, has_password: bool) -> list[tuple[str, str]]:
+    """List git's settings for a login at one server."""
+    section = f"credential.{server}"
+    settings = [(f"{section}.username", user)]
+    if has_password:
+        settings.append((f"{section}.helper", ""))  # the user's own helpers are not asked
+    settings.append((f"{section}.helper", _PASSWORD_HELPER))
+    return settings
 
 
 def names(output: str) -> list[str]:
@@ -149,7 +199,24 @@ class Repository:
 
     def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
         """Run git at the root and return what it prints. Raise GitError if it fails."""
-        return git(self.root, *args, stdin=stdin, env=env)
+        return git(self.root, *args, stdin=stdin, env={**(env or {}), **self._location})
+
+    def contact(
+        self,
+        remote: str,
+        *args: str,
+        env: Mapping[str, str] | None = None,
+        stop: Stop | None = None,
+    ) -> str:
+        """Run a command that talks to the server of `remote`, and say so if that takes long."""
+        variables = {**_STALL_LIMIT, **(env or {}), **self._location}
+        with waiting_for(f"the git server of {without_login(remote)}"):
+            return git(self.root, *args, env=variables, stop=stop)
+
+    @property
+    def _location(self) -> dict[str, str]:
+        """The variables that tell git where the repository is. It finds the user's by itself."""
+        return {}
 
     def ask(self, *args: str) -> str | None:
         """Run git and return what it prints, less the last newline, or None if it fails."""
@@ -296,10 +363,9 @@ class Clone(Repository):
         git(into, "clone", "-q", *options, "--", str(original), ".")
         return cls(into)
 
-    def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
-        """Run git in this clone, and never in a repository above it."""
-        location = {"GIT_DIR": str(self.root / ".git"), "GIT_WORK_TREE": str(self.root)}
-        return git(self.root, *args, stdin=stdin, env={**(env or {}), **location})
+    @property
+    def _location(self) -> dict[str, str]:
+        return {"GIT_DIR": str(self.root / ".git"), "GIT_WORK_TREE": str(self.root)}
 
 
 class Mirror(Repository):
@@ -310,14 +376,23 @@ class Mirror(Repository):
         """Open the mirror in a folder, and make it anew if git cannot read it."""
         mirror = cls(folder)
         if not folder.is_dir() or mirror.ask("rev-parse", "--is-bare-repository") != "true":
-            remove(folder)
-            folder.mkdir(parents=True)
-            mirror.run("init", "-q", "--bare", "--template=")
+            return cls.anew(folder)
         return mirror
 
-    def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
-        """Run git in this mirror, and never in a repository above it."""
-        return git(self.root, *args, stdin=stdin, env={**(env or {}), "GIT_DIR": str(self.root)})
+    @classmethod
+    def anew(cls, folder: Path) -> "Mirror":
+        """Replace a folder by an empty mirror."""
+        with building_folder(folder) as new:
+            cls(new).run("init", "-q", "--bare", "--template=")
+        return cls(folder)
+
+    def is_damaged(self) -> bool:
+        """Say whether a killed git has left a lock here, or any object is missing or corrupt."""
+        return any(self.root.rglob("*.lock")) or self.ask("fsck", "--no-dangling") is None
+
+    @property
+    def _location(self) -> dict[str, str]:
+        return {"GIT_DIR": str(self.root)}
 
 
 class StagedEntry(NamedTuple):

@@ -42,6 +42,15 @@ class Archive:
                     _run("dpkg", "-x", next(folder.glob("*.deb")), "root", cwd=folder)
         return folder / "root"
 
+    def cannot_install(self, packages):
+        """Return apt's complaint if it could not install these on an empty system."""
+        with FileLock(self._home / "lock"):
+            if not (self._home / "ready").exists():
+                self._update()
+        argv = [*self._apt, "install", "--simulate", "--no-install-recommends", *packages]
+        done = subprocess.run(argv, capture_output=True, text=True)
+        return done.stderr if done.returncode else ""
+
     def _update(self):
         query = ("apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)")
         mirror = next((u for u in _run(*query, cwd="/").split() if u.endswith("/debian/")), None)

@@ -8,7 +8,13 @@ import sys
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-PACKAGES = {"act": "act", "actionlint": "actionlint", "apptainer": "apptainer", "weed": "seaweedfs"}
+PACKAGES = {
+    "act": "act",
+    "actionlint": "actionlint",
+    "apptainer": "apptainer",
+    "ccache": "ccache",  # GitHub's runners lack it
+    "weed": "seaweedfs",
+}
 
 
 def fetch(program):

@@ -83,8 +83,7 @@ def repairs_for(situation: Situation) -> Iterator[Repair]:
         yield from _compile_something(situation, situation.failure)
         yield from _add_cuda(situation)
         yield from _choose_gpus(situation)
-        yield from _compile_with_mpi(situation)
-        yield from _add_include_folder(situation)
+        yield from _reach_mpi_or_header(situation)
         yield from _install_optional_dependency(situation)
         yield from _install_what_configure_probed(situation)
         yield from _give_access_to_git(situation)
@@ -225,6 +224,16 @@ def _choose_gpus(situation: Situation) -> Iterator[Repair]:
     if _NEEDS_OTHER_GPUS.search(situation.cause_context):
         comment = f"with the build's own: {situation.cause_line}"
         yield _repair(Edit(("settings", "cuda-architectures"), "80 90", comment))
+
+
+def _reach_mpi_or_header(situation: Situation) -> Iterator[Repair]:
+    """Offer MPI's compilers and a header's folder, the likelier first."""
+    repairs = [_compile_with_mpi, _add_include_folder]
+    # A build with an option for MPI calls mpicc by itself, and may hand that its own $CC.
+    if _ABOUT_MPI.search(" ".join(situation.cell.settings.configure)):
+        repairs.reverse()
+    for repair in repairs:
+        yield from repair(situation)
 
 
 def _compile_with_mpi(situation: Situation) -> Iterator[Repair]:

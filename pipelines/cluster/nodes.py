@@ -21,6 +21,10 @@ from pipelines.support.text import comma_separated, duration, printable
 from pipelines.support.threads import side_by_side
 
 START_TIMEOUT = 60.0
+SECONDS_FOR_GDB = 600
+"""How long taking stacks may add to a command."""
+SECONDS_FOR_IMAGE = 900
+"""How long it may take to send the nodes the cell's image."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,6 +13,8 @@ from pipelines.cluster.apptainer import require_apptainer
 from pipelines.cluster.launchers import LaunchCommand, Node, mpirun, srun
 from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import (
+    SECONDS_FOR_GDB,
+    SECONDS_FOR_IMAGE,
     ClusterType,
     NodeRequest,
     NodeSupplies,
@@ -78,7 +80,11 @@ def sbatch_command(request: NodeRequest) -> list[str]:
     Slurm's own limit only backs ours up, and counts from the start, not from the queue.
     """
     cluster = request.cluster
-    minutes = math.ceil((request.timeout + request.start_timeout) / 60) + 2
+    repeat_for_stack = request.timeout + SECONDS_FOR_GDB
+    seconds = request.start_timeout + request.timeout + repeat_for_stack
+    if cluster.container:
+        seconds += SECONDS_FOR_IMAGE
+    minutes = math.ceil(seconds / 60) + 2
     argv = [
         "sbatch",
         "--parsable",

@@ -289,6 +289,8 @@ class Variant(Common, frozen=True, kw_only=True):
     compute_sanitizer: Annotated[tuple[GpuCheck, ...], Split] = ()
     """Runs them [under these tools](cuda.md#compute-sanitizer): any of `memcheck`, `racecheck`,
     `initcheck` and `synccheck`."""
+    compute_sanitizer_options: Words = ()
+    """More options for that tool, such as `--leak-check full`."""
     analyse: str | None = None
     """Runs [a static analyser](checks.md#analysers) instead: `clang-tidy` or `cppcheck`."""
     consumer: bool | None = None

@@ -141,6 +141,9 @@ class Workspace(Protocol):
     def survives(self) -> bool:
         """Say whether the workspace is still there, after a command in it has failed."""
 
+    def retire(self) -> None:
+        """Keep a workspace that lingers from being used again, as it is no longer like new."""
+
 
 class ImageStore(Protocol):
     """An engine's images. A method that makes or finds one returns its id."""

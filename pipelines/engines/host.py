@@ -31,6 +31,8 @@ from pipelines.support.stop import Stop
 
 # A make that called us would otherwise hand its options and its job server to the project's.
 _NOT_INHERITED = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR")
+_MARK = "PIPELINES_WORKSPACE"
+"""The variable by which a daemon that has left its process group is still known as a run's."""
 # "#define CUDA_VERSION 12060" in cuda.h.
 _CUDA_VERSION = re.compile(r"^#define CUDA_VERSION +(\d+)", re.MULTILINE)
 
@@ -78,6 +80,7 @@ class HostEngine(Engine):
         root = Path(folders.root)
         kept = Path(folders.kept)
         with locked(self._lock_file(spec.tree), stop, held_by="another run in this cell"):
+            processes.kill_marked(_MARK, str(root))  # those of a command that was killed
             remove(root)
             if spec.owns_tree and kept.exists():
                 kept.rename(root)
@@ -85,6 +88,7 @@ class HostEngine(Engine):
             try:
                 yield _HostWorkspace(root)
             finally:
+                processes.kill_marked(_MARK, str(root))
                 if spec.owns_tree:
                     root.rename(kept)
                 remove(root)
@@ -166,7 +170,7 @@ class _HostWorkspace:
     ) -> int:
         if files:
             self.put(files)
-        variables = {**self._env, **(env or {})}
+        variables = {**self._env, **(env or {}), _MARK: str(self._root)}
         return processes.run(argv, output, stop, data=data, cwd=self._root, env=variables)
 
     def interact(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
@@ -178,3 +182,6 @@ class _HostWorkspace:
 
     def survives(self) -> bool:
         return True
+
+    def retire(self) -> None:
+        """Do nothing: no workspace of this engine lingers."""

@@ -67,6 +67,7 @@ def template_variables(project: Project, name: str, lock_file: Path) -> dict[str
         **_release_variables(project),
         **_install_variables(project, pip_arguments, lock_file),
         **_checkout_variables(project),
+        "has_dependencies": any(layer.dependencies for layer in common_layers(project.config)),
     }
 
 

@@ -3,14 +3,13 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 from pipelines.engines.base import EngineRefused, ImageStore
 from pipelines.errors import MachineError, RunFailure
 from pipelines.images.stages import BaseImage
 from pipelines.support import processes
+from pipelines.support.files import temporary_folder
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
@@ -85,8 +84,8 @@ class Bases:
         if not shutil.which("mmdebstrap"):
             fix = "Install mmdebstrap and debian-archive-keyring, or make a registry reachable."
             raise MachineError("mmdebstrap is not installed", fix)
-        with tempfile.TemporaryDirectory() as scratch:
-            archive = Path(scratch, "root.tar")
+        with temporary_folder() as scratch:
+            archive = scratch / "root.tar"
             argv = [
                 "mmdebstrap",
                 "--variant=minbase",

@@ -72,6 +72,9 @@ def explain_failure(image: Stage | BaseImage, refusal: EngineRefused, log: Path)
     else:
         cause = f'the image "{image.title}" could not be built'
 
+    if "max depth exceeded" in refusal.said:
+        cause = f'the image "{image.title}" has more layers than the engine allows, about 125'
+        return RunFailure(cause, "Each dependency takes two or three. Build some of them in setup.")
     fault = _MACHINE_FAULT.search(tail)
     if fault:
         return MachineError(f"{cause}: {fault[0]}")

@@ -50,6 +50,7 @@ class ImageOptions:
     may_pull: bool = True
     refresh: bool = False
     registry: str | None = None
+    follows_registry: bool = False
     login: dict[str, str] | None = None
     at_once: int = 2
 
@@ -85,6 +86,7 @@ class ImageBuilder:
         self._slots = threading.Semaphore(options.at_once)
         self._registry_in_reach = True
         self._has_warned_of_denial = False
+        self._has_moved: dict[str, bool] = {}
 
     def request(self, image: Stage | BaseImage) -> Future[str]:
         """Start providing an image, and return its future id."""
@@ -117,9 +119,33 @@ class ImageBuilder:
         """Return the digest of the image that `request` would pull from the registry, or None."""
         if not (self._looks_in_registry and _has_catalogue_bases(stage)):
             return None
-        if self._find_local(stage):
+        if self._find_local(stage) and not self.has_moved(stage):
             return None
         return self._images.digest_at_registry(self._name_in_registry(stage), self._options.login)
+
+    def has_moved(self, stage: Stage) -> bool:
+        """Say whether the registry has another image for a stage than the engine, and that counts.
+
+        A scheduled run pushes new images under the old tags.
+        """
+        if not (self._options.follows_registry and self._looks_in_registry):
+            return False
+        if stage.digest not in self._has_moved:
+            self._has_moved[stage.digest] = self._differs_in_registry(stage)
+        return self._has_moved[stage.digest]
+
+    def _differs_in_registry(self, stage: Stage) -> bool:
+        image = self._find_local(stage)
+        if not image:
+            return False
+        name = self._name_in_registry(stage)
+        try:
+            in_registry = self._images.digest_at_registry(name, self._options.login)
+        except EngineRefused as refusal:
+            if is_out_of_reach(refusal):
+                self._note_failed_pull(refusal)
+            return False
+        return in_registry not in self._images.digests(image)
 
     def pending(self) -> list[Future[str]]:
         """List the requests that have not finished."""
@@ -156,6 +182,8 @@ class ImageBuilder:
         """Find, pull or build an image, and return its id."""
         if isinstance(image, BaseImage):
             return self._with_lock_and_log(image, partial(self._provide_base, image))
+        if self.has_moved(image):
+            return self._pull(image) or self._build_after_parent(image)
         return self._find_local(image) or self._pull(image) or self._build_after_parent(image)
 
     def _provide_base(self, base: BaseImage, log: RunLog) -> str:

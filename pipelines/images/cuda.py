@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Toolchain
 from pipelines.support import processes
 from pipelines.support.archives import Archive
-from pipelines.support.files import remove, walk
+from pipelines.support.files import building_folder, temporary_folder, walk
 from pipelines.support.locks import locked
 from pipelines.support.progress import Activity
 from pipelines.support.stop import Stop
@@ -105,17 +104,13 @@ def fetch_part(
     with locked(lock, stop, held_by=f"another download of {requirement}"):
         if not folder.exists() or (refresh and is_unpinned):
             activity.announce(requirement)
-            remove(folder)
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                unpacked = Path(scratch, "raw")
-                toolkit = Path(scratch, "toolkit")
+            with building_folder(folder) as toolkit, temporary_folder(folder.parent) as scratch:
+                unpacked = scratch / "raw"
                 if requirement.startswith(CONDA):
                     _unpack_from_conda(requirement, arch, unpacked, cache, stop)
                 else:
                     _unpack_from_pypi(requirement, arch, unpacked, stop)
                 _lay_out(unpacked, toolkit)
-                toolkit.rename(folder)
         os.utime(folder)
     return folder
 
@@ -150,7 +145,6 @@ def _download(argv: Sequence[str], what: str, stop: Stop) -> None:
 
 def _lay_out(unpacked: Path, toolkit: Path) -> None:
     """Move a package's files into the new folder `toolkit`, where NVIDIA's installer has them."""
-    toolkit.mkdir()
     files = [path for path in walk(unpacked) if path.is_symlink() or path.is_file()]
     for path in files:
         name = _TOP_FOLDER.sub("", path.relative_to(unpacked).as_posix())

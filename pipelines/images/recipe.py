@@ -37,6 +37,7 @@ from pipelines.support.text import digest
 _SETUP_KEY_SECONDS = 120
 # The origins of the layers of settings that all of a distro's compilers share.
 _SHARED_ORIGINS = ("settings", "distro", "arch")
+_MOST_DEPENDENCIES = 60  # each takes two of the 125 layers that an image may have
 _EMPTY_STAGE = Stage("", None, "")
 
 
@@ -294,6 +295,11 @@ class Recipes:
                     f"with which {cell.id} is already built",
                     "To try another version, make it a value of an axis.",
                 )
+        if len(stage.all_dependencies) + len(dependencies) > _MOST_DEPENDENCIES:
+            raise InputError(
+                f"{cell.id} has over {_MOST_DEPENDENCIES} dependencies, which is too many layers",
+                "Take some from the distro's packages, or build them in setup.",
+            )
         exports = self._exports(cell, spec, has_dependencies=True)
         needs = {name: dependency.needs for name, dependency in dependencies.items()}
         for name in in_order_of_need(needs):

@@ -53,6 +53,8 @@ class DistroCompiler(Install, frozen=True, kw_only=True):
     versions: Words = ()
     from_makers: Words = ()
     """Further versions, which the repository of the compiler's makers has for this distro."""
+    packages_of: dict[str, Words] = {}
+    """The packages of those versions that are packaged otherwise than the rest."""
 
     @property
     def all_versions(self) -> Words:
@@ -217,7 +219,8 @@ def _versioned_install(
     def with_version(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name.replace("{version}", version) for name in names)
 
-    packages = with_version(overrides.packages or template.packages)
+    usual_packages = overrides.packages or template.packages
+    packages = with_version(overrides.packages_of.get(version, usual_packages))
     if version == overrides.default:
         packages += family_compiler.bare.packages
     return Install(

@@ -163,6 +163,9 @@ def _check_tools(name: str, spec: Variant, keys: set[str], problems: Problems) -
         if spec.analyse not in analysers:
             fix = suggest(spec.analyse, analysers)
             problems.add(spec.analyse, f'unknown analyser "{spec.analyse}"', fix)
+    if spec.compute_sanitizer_options and not spec.compute_sanitizer:
+        message = f'job "{name}" has compute-sanitizer-options but no "compute-sanitizer"'
+        problems.add(name, message, "Name a tool, such as memcheck.")
     instruments = sorted(keys.intersection(INSTRUMENT_KEYS))
     if len(instruments) > 1:
         problems.add(name, f"{' and '.join(instruments)} do not work together", "Give each a job.")

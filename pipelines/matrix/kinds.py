@@ -18,7 +18,12 @@ _DECLARED_JOB_KEYS = _COMMON_KEYS | {"tiers", "env", "expect", "variants", "secr
 _CELL_JOB_KEYS = (
     _DECLARED_JOB_KEYS | _IMAGE_KEYS | _CONTAINER_KEYS | {"when", "once", "gpus", "devices"}
 )
-_COMMAND_JOB_KEYS = _CELL_JOB_KEYS | {"run", "metrics", *INSTRUMENT_KEYS}
+_COMMAND_JOB_KEYS = _CELL_JOB_KEYS | {
+    "run",
+    "metrics",
+    "compute-sanitizer-options",
+    *INSTRUMENT_KEYS,
+}
 
 
 class RequiredKey(NamedTuple):

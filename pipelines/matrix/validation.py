@@ -304,7 +304,8 @@ def _check_configure_step(settings: Settings, problems: Problems) -> None:
 def _check_sanitizers(cell: Cell, jobs: list[JobVariant], problems: Problems) -> None:
     """Report tools that cannot share a program, because each takes over its allocator.
 
-    The thread sanitizer conflicts with address and leak, and valgrind with all but undefined.
+    The thread sanitizer conflicts with address and leak. valgrind and compute-sanitizer conflict
+    with all but undefined.
     """
     sanitizers = cell.raw_settings.sanitize
     conflicting = [name for name in sanitizers if name in ("address", "leak")]
@@ -312,11 +313,13 @@ def _check_sanitizers(cell: Cell, jobs: list[JobVariant], problems: Problems) ->
         message = f"the {conflicting[0]} and thread sanitizers do not work together"
         problems.add(conflicting[0], message, "Give each a value of an axis.")
     for job in jobs:
-        if not (job.spec.valgrind and job.when.matches(cell.values)):
+        is_supervised = job.spec.valgrind or job.spec.compute_sanitizer
+        if not (is_supervised and job.when.matches(cell.values)):
             continue
+        tool = "valgrind" if job.spec.valgrind else "compute-sanitizer"
         for name in sanitizers:
             if name != "undefined":
-                message = f'valgrind, in job "{job.job}", cannot run what has the {name} sanitizer'
+                message = f'{tool}, in job "{job.job}", cannot run what has the {name} sanitizer'
                 problems.add(name, message, "Keep the job out of those cells with when.")
 
 

@@ -3,13 +3,13 @@
 import codecs
 import io
 import os
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
 from unidiff.patch import PatchedFile, PatchSet
 
 from pipelines.git import Repository, git
+from pipelines.support.files import temporary_folder
 
 # Each of these undoes a setting or an attribute by which git would hide or reword a change.
 _PLAIN_DIFF = (
@@ -70,7 +70,7 @@ def _changed_in_one_repository(
 ) -> dict[str, list[int]]:
     """Diff through an index of our own, which has all of `files` and assumes none unchanged."""
     base = commit or _empty_tree(root)
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_LITERAL_PATHSPECS": "1"}
         git(root, "read-tree", base, env=env)
         add = ("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")

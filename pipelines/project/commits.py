@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pipelines.matrix.paths import matches
 from pipelines.project.changes import input_patterns
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, take_snapshot
+from pipelines.support.files import temporary_folder
 
 _SHORT_COMMIT_LENGTH = 12
 
@@ -49,9 +49,9 @@ def base_of_change(project: Project, planned: str | None) -> str | None:
 @contextlib.contextmanager
 def sources_at(root: Path, commit: str, prefix: str, *, with_git: bool) -> Iterator[Snapshot]:
     """Take a snapshot of the folder `prefix` of the repository at `root`, as `commit` has it."""
-    with tempfile.TemporaryDirectory() as clone:
-        git.clone_at(root, Path(clone), commit)
-        source = Path(clone, prefix)
+    with temporary_folder() as clone:
+        git.clone_at(root, clone, commit)
+        source = clone / prefix
         _require_source_folder(source, commit)
         with take_snapshot(source, with_git=with_git) as snapshot:
             yield snapshot

@@ -29,7 +29,7 @@ from pipelines.project.listing import FILE, LINK, PROGRAM, Listing, content_in
 from pipelines.project.source_files import list_files
 from pipelines.support.archives import Archive
 from pipelines.support.debug import ignoring
-from pipelines.support.files import write_whole
+from pipelines.support.files import temporary_folder, write_whole
 from pipelines.support.text import comma_separated, digest
 
 _COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n", b"BC\xc0\xde")  # ELF, a static library, LLVM bitcode
@@ -197,8 +197,8 @@ class Snapshot(Sources):
 @contextlib.contextmanager
 def take_snapshot(folder: Path, *, with_git: bool = False) -> Iterator[Snapshot]:
     """Freeze the sources under `folder`. The copy lasts until the block ends."""
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as spool:
-        yield Snapshot(folder, Path(scratch), spool, with_git=with_git)
+    with temporary_folder() as scratch, tempfile.TemporaryFile() as spool:
+        yield Snapshot(folder, scratch, spool, with_git=with_git)
 
 
 def list_with_stat_cache(folder: Path, cache: Path, *, with_git: bool = False) -> Sources:

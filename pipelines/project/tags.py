@@ -104,7 +104,8 @@ class Tags:
             return {}
         quiet = {"GIT_TERMINAL_PROMPT": "0"}
         try:
-            listed = self._repository.run("ls-remote", "--tags", "--refs", "--", remote, env=quiet)
+            list_tags = ("ls-remote", "--tags", "--refs", "--", remote)
+            listed = self._repository.contact(remote, *list_tags, env=quiet)
         except GitError:
             return None
         remote_tags = [line.partition("refs/tags/")[2] for line in listed.splitlines()]

@@ -1,5 +1,6 @@
 """Waiting for the next edit of a project, for --watch."""
 
+import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from pipelines.errors import PipelinesError
 from pipelines.project.source_files import list_files
 from pipelines.support.debug import ignoring
+from pipelines.support.processes import files_being_written
 
 _SHORTEST_PAUSE_SECONDS = 0.2
 _SETTLING_SECONDS = _SHORTEST_PAUSE_SECONDS / 4
@@ -14,6 +16,12 @@ _PAUSE_PER_SCAN = 4  # so that a large project takes a fifth of a core at most
 
 Marks = dict[str, tuple[int, ...]]
 """The inode, size and ctime of each file, by its path. Any edit changes one of the three."""
+
+
+@functools.cache
+def _own_outputs() -> set[Path]:
+    """List the files that take this command's own output, as with tee. Writing them is no edit."""
+    return files_being_written()
 
 
 def marks_of(source: Path, others: Sequence[Path]) -> Marks:
@@ -29,6 +37,8 @@ def marks_of(source: Path, others: Sequence[Path]) -> Marks:
         except OSError:  # A deleted file has no mark.
             continue
         marks[str(path)] = status.st_ino, status.st_size, status.st_ctime_ns
+    for path in _own_outputs():
+        marks.pop(str(path), None)
     return marks
 
 

@@ -87,7 +87,8 @@ def _require_pushable(repository: Repository, proposal: Proposal, upstream: Upst
     remote = upstream.remote
     if ReleaseTransaction(repository).remote_tag(remote, proposal.tag):
         raise InputError(f"{remote} already has {proposal.tag}", "Run `git fetch --tags`.")
-    remote_head, _, _ = repository.run("ls-remote", "--", remote, upstream.ref).partition("\t")
+    listing = repository.contact(remote, "ls-remote", "--", remote, upstream.ref)
+    remote_head, _, _ = listing.partition("\t")
     if remote_head and not repository.is_ancestor(remote_head, proposal.head):
         raise InputError(f"{proposal.branch} is behind {remote}", "Pull first.")
     if not proposal.commits and remote_head != proposal.head:
@@ -115,7 +116,9 @@ def prepare_release(
 
     if push:
         remote = upstream_of(repository, proposal.branch).remote
-        repository.run("push", "-q", "--no-follow-tags", "--", remote, f"refs/heads/{branch}")
+        repository.contact(
+            remote, "push", "-q", "--no-follow-tags", "--", remote, f"refs/heads/{branch}"
+        )
     return branch
 
 

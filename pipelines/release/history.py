@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from pipelines.git import Commit, Repository
@@ -11,6 +12,7 @@ from pipelines.project.project import FILE_NAME, Project
 _PICKED_FROM = re.compile(r"^\(cherry picked from commit (\w+)\)", re.MULTILINE)
 # The line that `git revert` adds: "This reverts commit 1a2b3c4."
 _REVERTED_SHA = re.compile(r"This reverts commit (\w{7,})")
+_SHORTEST_SHA = 7
 # Matches 'Revert "fix: a leak" (#12)'.
 _REVERTED_SUBJECT = re.compile(r'Revert "(.+)"(?: \(#\d+\))?')
 _REVERT_WORD = re.compile(r"revert|reapply", re.IGNORECASE)
@@ -85,11 +87,13 @@ def without_reverted(commits: Sequence[Commit]) -> list[Commit]:
     Reverting a merge also undoes the commits that the merge brought in.
     """
     remaining = {commit.sha: commit for commit in commits}
+    reverts = _reverts_among(commits)
     # Newest first, so that the revert of a revert leaves the original commit standing.
     for commit in reversed(commits):
         if commit.sha not in remaining:
             continue
-        reverted = _reverted_by(commit, list(remaining.values()))
+        candidates = reversed(reverts.get(commit.sha, ()))
+        reverted = next((earlier for earlier in candidates if earlier.sha in remaining), None)
         if reverted is None:
             continue
         for sha in {commit.sha, reverted.sha, *_merged_by(reverted, remaining)}:
@@ -97,25 +101,23 @@ def without_reverted(commits: Sequence[Commit]) -> list[Commit]:
     return list(remaining.values())
 
 
-def _reverted_by(commit: Commit, commits: Sequence[Commit]) -> Commit | None:
-    """Return the earlier one of `commits` that `commit` reverts, or None."""
-    earlier_commits = commits[: commits.index(commit)]
-
-    # The subject must agree, since the body of a squash may mention a revert among other work.
-    sha_match = _REVERTED_SHA.search(commit.body)
-    if sha_match and _REVERT_WORD.match(commit.subject):
-        for earlier in reversed(earlier_commits):
-            if earlier.sha.startswith(sha_match[1]):
-                return earlier
-        return None
-
-    subject_match = _REVERTED_SUBJECT.fullmatch(commit.subject)
-    if subject_match:
-        reverted_subject = _PULL_REQUEST_SUFFIX.sub("", subject_match[1])
-        for earlier in reversed(earlier_commits):
-            if _PULL_REQUEST_SUFFIX.sub("", earlier.subject) == reverted_subject:
-                return earlier
-    return None
+def _reverts_among(commits: Sequence[Commit]) -> dict[str, list[Commit]]:
+    """Map the hash of each revert to the earlier commits that it may undo, oldest first."""
+    by_short_sha: dict[str, list[Commit]] = defaultdict(list)
+    by_subject: dict[str, list[Commit]] = defaultdict(list)
+    reverts = {}
+    for commit in commits:
+        sha_match = _REVERTED_SHA.search(commit.body)
+        subject_match = _REVERTED_SUBJECT.fullmatch(commit.subject)
+        # The subject must agree, since the body of a squash may mention a revert among other work.
+        if sha_match and _REVERT_WORD.match(commit.subject):
+            similar = by_short_sha[sha_match[1][:_SHORTEST_SHA]]
+            reverts[commit.sha] = [each for each in similar if each.sha.startswith(sha_match[1])]
+        elif subject_match:
+            reverts[commit.sha] = list(by_subject[_PULL_REQUEST_SUFFIX.sub("", subject_match[1])])
+        by_short_sha[commit.sha[:_SHORTEST_SHA]].append(commit)
+        by_subject[_PULL_REQUEST_SUFFIX.sub("", commit.subject)].append(commit)
+    return reverts
 
 
 def _merged_by(commit: Commit, by_sha: dict[str, Commit]) -> set[str]:

@@ -39,7 +39,7 @@ Architecture: any
 Depends: ${{shlibs:Depends}}
 Description: {name}, with its development files"""
 _SPEC_TEMPLATE = """\
-%global __requires_exclude ^lib(cuda|cudart|cublas|nccl|nvidia).*
+%global __requires_exclude ^lib(cuda|cudart|cublas|nccl|nvidia|mpi).*
 %global __brp_compress %{{nil}}
 Name: {name}
 Version: 0
@@ -54,7 +54,7 @@ Source1: install.sh
 %prep
 %setup -q
 %install
-bash %{{SOURCE1}} %{{buildroot}}
+bash %{{SOURCE1}} %{{buildroot}} %{{_lib}}
 find %{{buildroot}} ! -type d -printf '"/%%P"\\n' >files.list
 %files -f files.list"""
 
@@ -125,6 +125,7 @@ class PackageContext(NamedTuple):
             "configure": spec.steps["configure"],
             "compile": spec.steps["compile"],
             "install": spec.steps["install"],
+            "libdir_option": "" if spec.settings.steps.configure else spec.system.libdir_option,
             "in_copy": spec.system.builds_in_copy,
             "options": spec.settings.configure,
             "make_options": spec.make_options,
@@ -241,8 +242,11 @@ def _rpm_spec_text(context: PackageContext, spec_path: str | None) -> str:
         text = re.sub(r"@PACKAGE(_(TAR)?NAME)?@", context.name, text)
         text = text.replace("@TARBALL@", f"{context.name}-{version}.tar.gz")
     else:
-        needs = "\n".join(f"BuildRequires: {name}" for name in context.build_dependencies("dnf"))
-        text = _SPEC_TEMPLATE.format(name=context.name, needs=needs)
+        to_build = context.build_dependencies("dnf")
+        needs = [f"BuildRequires: {name}" for name in to_build]
+        # An MPI's package provides its library under another name than a program asks for.
+        needs += [f"Requires: {mpi}" for mpi in ("openmpi", "mpich") if f"{mpi}-devel" in to_build]
+        text = _SPEC_TEMPLATE.format(name=context.name, needs="\n".join(needs))
     return _SPEC_VERSION_LINE.sub(rf"\g<label>{version}", text, count=1)
 
 
@@ -407,7 +411,8 @@ def try_packages(runner: Runner, run: Run, files: RunFiles) -> None:
         new_archive() as archive,
     ):
         archive.add_path(".", files.artifacts)
-        status = workspace.run(argv, output.extend, runner.stop, files=archive.finish())
+        workspace.put(archive.finish())  # a bare base image may have no tar
+        status = workspace.run(argv, output.extend, runner.stop)
         if status:
             last_lines = bytes(output).splitlines()[-_OUTPUT_LINES_SHOWN:]
             cause = f"the package of {spec.cell.id} does not work in {base.title}"

@@ -87,7 +87,7 @@ class ReleaseTransaction:
 
     def remote_tag(self, remote: str, tag: str) -> str | None:
         """Return the object that a tag names on the remote, or None if it has no such tag."""
-        listing = self.repository.run("ls-remote", "--", remote, f"refs/tags/{tag}")
+        listing = self.repository.contact(remote, "ls-remote", "--", remote, f"refs/tags/{tag}")
         tag_object, _, _ = listing.partition("\t")
         return tag_object or None
 
@@ -107,7 +107,8 @@ class ReleaseTransaction:
             refs.append(f"{journal.new}:{journal.remote_branch}")
         refs.append(f"{journal.tag_object}:refs/tags/{journal.tag}")
         try:
-            self.repository.run("push", "-q", "--atomic", "--no-follow-tags", "--", remote, *refs)
+            push = ("push", "-q", "--atomic", "--no-follow-tags")
+            self.repository.contact(remote, *push, "--", remote, *refs)
         except GitError as error:
             # The remote may have taken the push, and only its answer been lost.
             if self.remote_tag(remote, journal.tag) != journal.tag_object:

@@ -129,6 +129,6 @@ class RunContext:
             paths += opened.files
             if opened.unwatched:
                 files = count(len(opened.unwatched), "file")
-                hint = "fs.inotify.max_user_watches may be too low"
+                hint = "fs.inotify.max_user_watches or max_user_instances may be too low"
                 self.log.note(f"# {files} could not be watched, and so count as used; {hint}")
         return source_names(paths, self.cell.source_roots, self.inputs.snapshot.listing)

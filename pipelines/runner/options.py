@@ -55,6 +55,8 @@ class RunOptions:
     is_scheduled: bool = field(default_factory=actions.is_scheduled)
     """Whether the clock started the command, which then asks how things stand today."""
     registry: str | None = None
+    follows_registry: bool = False
+    """Whether a local image gives way to the registry's, so that all runners have the same."""
     registry_login: dict[str, str] | None = field(default=None, repr=False)
     compile_cache: Path | None = None
     shared_cache: str | None = None

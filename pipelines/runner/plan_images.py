@@ -104,7 +104,7 @@ class PlanImages:
         if not spec.image:
             return None
         seen = self._seen.images.get(spec.image.tag(self._seen.arch))
-        if seen is None:
+        if seen is None or self._is_superseded(spec.image):
             return self._seen_in_registry(spec.image)
         return seen if self._has_same_bases(seen) else None
 
@@ -119,6 +119,7 @@ class PlanImages:
                     may_pull=self._options.may_pull,
                     refresh=self._options.refresh,
                     registry=self._options.registry,
+                    follows_registry=self._options.follows_registry,
                     login=self._options.registry_login,
                     at_once=min(self._options.cores, _MOST_BUILDS_AT_ONCE),
                 )
@@ -142,6 +143,10 @@ class PlanImages:
         """Give the images that are still being made a few seconds to end."""
         if self._builder:
             wait(self._builder.pending(), timeout=_CLOSE_SECONDS)
+
+    def _is_superseded(self, stage: Stage) -> bool:
+        options = self._options
+        return bool(options.follows_registry and options.registry) and self.builder.has_moved(stage)
 
     def _has_same_bases(self, seen: SeenImage) -> bool:
         """Say whether an image's bases are as they were.

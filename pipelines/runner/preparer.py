@@ -43,7 +43,7 @@ class RunPreparer:
         self.project = project
         self.options = options
         self.engine = engine
-        self.caches = Caches(options, engine, str(project.file), progress.say)
+        self.caches = Caches(options, engine, str(project.file), progress.say, stop)
         logs = project.output / "_images"
         self.images = PlanImages(engine, options, self.caches, logs, progress, stop)
         self.resolver = Resolver(

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import logging.handlers
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ logger = logging.getLogger("pipelines")
 
 _FILE_BYTES = 4 << 20  # and as much again in the one older file
 _LONGEST_MESSAGE = 2000
+_SILENT_SECONDS = 2  # a shorter wait is not worth a line
 _LINE_FORMAT = "%(asctime)s %(process)d [%(threadName)s] %(message)s"
 
 
@@ -103,8 +105,6 @@ def ignoring(*errors: type[BaseException], doing: str) -> Iterator[None]:
 class Wait:
     """A wait in a loop, which tells the user its reason once it has lasted for a moment."""
 
-    _SILENT_SECONDS = 2
-
     def __init__(self, reason: str) -> None:
         """`reason` completes the sentence "Waiting for ..."."""
         self._reason = reason
@@ -113,6 +113,18 @@ class Wait:
 
     def goes_on(self) -> None:
         """Note one more turn of the loop, and tell the reason, once, if the wait has grown long."""
-        if not self._is_told and time.monotonic() - self._started > self._SILENT_SECONDS:
+        if not self._is_told and time.monotonic() - self._started > _SILENT_SECONDS:
             self._is_told = True
             logger.info("Waiting for %s.", self._reason)
+
+
+@contextlib.contextmanager
+def waiting_for(reason: str) -> Iterator[None]:
+    """Tell the user the reason, as a `Wait` does, if a block that has no loop takes long."""
+    timer = threading.Timer(_SILENT_SECONDS, logger.info, ["Waiting for %s.", reason])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

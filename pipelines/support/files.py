@@ -1,17 +1,22 @@
 """Writing and removing files so that a kill at any moment leaves nothing half-done."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import os
 import shutil
 import stat
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+from pipelines.support import machine
 from pipelines.support.debug import ignoring
+
+_TEMPORARY = "pipelines"
 
 
 @contextlib.contextmanager
@@ -31,14 +36,37 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def building_folder(path: Path) -> Iterator[Path]:
     """Give a new folder, which takes the name `path` only if the block ends without an error."""
-    partial = _partial_name(path)
-    partial.mkdir(parents=True)
-    try:
+    with temporary_folder(path.parent) as scratch:
+        partial = scratch / path.name
+        partial.mkdir()
         yield partial
-        remove(path)
+        if os.path.lexists(path):
+            path.rename(scratch / f"{path.name}.old")  # half of it must never bear the name
         partial.rename(path)
+
+
+@contextlib.contextmanager
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Give a new folder that lasts until the block ends, or after a kill until the next command."""
+    parent = parent or Path(tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_once(parent)
+    folder = Path(tempfile.mkdtemp(prefix=f"{machine.owned_name(_TEMPORARY)}.", dir=parent))
+    try:
+        yield folder
     finally:
-        remove(partial)
+        remove(folder)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Remove the temporary folders that killed commands of this user have left in a folder."""
+    for folder in parent.glob(f"{_TEMPORARY}.*"):
+        with ignoring(OSError, doing=f"removing {folder}"):  # another command may be at it too
+            if machine.is_abandoned(folder.name) and folder.lstat().st_uid == os.getuid():
+                remove(folder)
+
+
+_remove_abandoned_once = functools.cache(remove_abandoned)
 
 
 def _partial_name(path: Path) -> Path:
@@ -85,11 +113,12 @@ def remove(path: Path) -> None:
     try:
         shutil.rmtree(path)
     except PermissionError:  # `make distcheck`, for one, leaves read-only folders
-        _make_subfolders_writable(path)
+        _make_folders_writable(path)
         shutil.rmtree(path)
 
 
-def _make_subfolders_writable(top: Path) -> None:
+def _make_folders_writable(top: Path) -> None:
+    top.chmod(0o700)
     for parent, names, _ in os.walk(top):
         for name in names:
             subfolder = Path(parent, name)

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from pipelines.support.text import digest
 _STATE_FIELD = 0
 _START_TIME_FIELD = 19
 _ZOMBIE = "Z"
+# What `owned_name` adds to a name: ".of-1a2b3c4d5e6f-4121-98765"
+_OWNER_IN_NAME = re.compile(r"\.of-([0-9a-f]{12})-(\d+)-(\d*)\b")
 
 
 def cache_folder() -> Path:
@@ -77,6 +80,22 @@ def is_dead(name: str) -> bool:
     if space != _process_space() or not pid.isdecimal():
         return False
     return _start_time(int(pid)) != started
+
+
+def owned_name(name: str) -> str:
+    """Mark the name of a file or a container as this process's, for `is_abandoned`."""
+    return f"{name}.of-{owner().replace(':', '-')}"
+
+
+def is_owned(name: str) -> bool:
+    """Say whether a name is from `owned_name`."""
+    return _OWNER_IN_NAME.search(name) is not None
+
+
+def is_abandoned(name: str) -> bool:
+    """Say whether a name is from `owned_name`, in a process that has ended."""
+    match = _OWNER_IN_NAME.search(name)
+    return match is not None and is_dead(":".join(match.groups()))
 
 
 @functools.cache

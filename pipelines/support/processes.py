@@ -128,6 +128,27 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
+def end_with_descendants(pid: int) -> None:
+    """End a program that shares our process group, and all that it has started."""
+    children: list[str] = []
+    with contextlib.suppress(OSError):  # it may have ended by itself
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += listing.read_text().split()
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGTERM)
+    for child in children:
+        end_with_descendants(int(child))
+
+
+def kill_marked(variable: str, value: str) -> None:
+    """Kill the processes that have inherited a mark of ours in their environment."""
+    mark = os.fsencode(f"{variable}={value}")
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # it has ended, or is another user's
+            if mark in (process / "environ").read_bytes().split(b"\0"):
+                os.kill(int(process.name), signal.SIGKILL)
+
+
 def describe_exit(status: int) -> str:
     """Put an exit status in words: "exited with 1", or "was killed by SIGSEGV (exit 139)"."""
     signal_number = status - _SIGNAL_STATUS_BASE

@@ -14,7 +14,7 @@ MASK = "***"
 # The "me:word" of any://me:word@host, and the "token" of https://token@host.
 _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*(?=@)|(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
 
-_names: frozenset[str] = frozenset(["PIPELINES_REGISTRY_TOKEN"])
+_names: frozenset[str] = frozenset(["PIPELINES_REGISTRY_TOKEN", "PIPELINES_CHECKOUT_TOKEN"])
 _logins: frozenset[str] = frozenset()
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from pipelines.runner.prebuild import (
 )
 from pipelines.runner.reuse.disk_usage import holdings
 from pipelines.runner.runner import open_runner
+from pipelines.support.files import remove_abandoned
 from pipelines.support.stop import Stop
 from pipelines.support.text import size
 from pipelines.tasks import definitions
@@ -100,6 +102,9 @@ def clean(task: definitions.CleanTask) -> None:
     asked = {"output": task.output, "caches": task.caches, "images": task.images, "all": task.all}
     only_stops_daemon = task.daemon and not any(asked.values())
     uses = [] if only_stops_daemon else _disk_uses(task)
+
+    if not task.dry_run:
+        remove_abandoned(Path(tempfile.gettempdir()))
 
     rows = []
     records = []

@@ -109,6 +109,7 @@ def _run_stored_plan(task: CiTask, project: Project, stored: StoredPlan) -> int:
         is_scheduled=stored.refresh or options.is_scheduled,
         scans_branches=True,
         pins=stored.dependencies,
+        follows_registry=True,
     )
     if stored.shards:
         bytes_for_shard = _ACTIONS_CACHE_BYTES // len(stored.shards)

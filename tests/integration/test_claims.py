@@ -16,7 +16,7 @@ def test_an_option_must_reach_cmake_and_keep_its_value(checkout):
         "kept": {"configure": "-DCMAKE_C_STANDARD=11"},
         "forced": {"configure": "-DCMAKE_BUILD_TYPE=Debug"},
         "hidden": {"configure": "-DFAST=ON"},
-        "lost": {"configure": "-DFAST=ON", "steps": {"configure": 'cmake $SOURCE_DIR; : "$@"'}},
+        "lost": {"configure": "-DLOST=ON", "steps": {"configure": 'cmake $SOURCE_DIR; : "$@"'}},
     }
     checkout.hello(json.dumps({"axes": {"o": values}}), "cmake")
     overrides = (
@@ -27,7 +27,7 @@ def test_an_option_must_reach_cmake_and_keep_its_value(checkout):
         "default": None,
         "o-forced": 'the project overrides -DCMAKE_BUILD_TYPE=Debug with "Release"',
         "o-hidden": 'the project overrides -DFAST=ON with "OFF"',
-        "o-lost": "cmake never received -DFAST=ON",
+        "o-lost": "cmake never received -DLOST=ON",
     }
 
 

@@ -72,3 +72,13 @@ def test_a_cross_cell_has_nodes_and_a_debian_package(checkout):
     checkout.hello(f"project: {{name: hello}}\naxes: {{arch: arm64}}\n{jobs}").commit()
     checkout.run("release")
     assert (checkout.path / "dist/hello_0.1.0-1+debian13_arm64.deb").exists()
+
+
+@pytest.mark.slow
+def test_the_cross_compilers_own_libraries_load_under_qemu(checkout):
+    checkout.hello("""
+        axes: {arch: arm64}
+        settings: {sanitize: undefined, ldflags: ["-Wl,--no-as-needed", -fopenmp]}
+        jobs: {unit: }
+    """)
+    assert checkout.json("unit").result("unit")["emulated"]

@@ -162,3 +162,13 @@ def test_a_releases_manifest_names_the_commit(checkout, answer):
     checkout.run("release", "--version", "1.0.0")
     (cell,) = json.loads(checkout.read("dist/manifest.json"))["cells"]
     assert [each["commit"] for each in cell["dependencies"]] == [answer.git("rev-parse", "main")]
+
+
+@pytest.mark.slow
+def test_a_dependency_sees_its_tags_where_the_image_has_git(checkout, answer):
+    answer.replace("Makefile", "$(EXTRA)", "-DTAG=$(shell git describe --tags --dirty)")
+    answer.replace("answer.c", "41", "TAG")
+    answer.commit()
+    answer.git("tag", "41")
+    checkout.replace("matrix.yaml", "settings: {", "settings: {packages: git, ")
+    checkout.run("unit")

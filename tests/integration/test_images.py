@@ -155,3 +155,21 @@ def test_a_refreshed_image_is_pushed_only_once_a_cell_has_passed_on_it(checkout,
     assert (image["pushed"], "as unit in default did not pass" in image["error"]) == (None, True)
     checkout.replace("main.c", "return 1", "return 0")
     assert checkout.json(*push).json["images"][0]["pushed"]
+
+
+@pytest.mark.slow
+def test_a_runner_that_stays_takes_the_image_that_has_replaced_its_own(checkout, registry, api):
+    checkout.hello(f"settings: {{setup: date +%N >/replaced-{os.getpid()}}}").commit()
+    checkout.env |= {"PIPELINES_NO_PULL": "", "PIPELINES_REGISTRY": registry()}
+    no_pull = {"PIPELINES_NO_PULL": "1"}
+    old = checkout.json("build", env=no_pull).result()["image"]
+    (image,) = checkout.json("images", env=no_pull).json["images"]
+    # Another machine pushes a new image under the same tag.
+    dockerfile = io.BytesIO(f"FROM {old}\nRUN touch /refreshed\n".encode())
+    name = f"{checkout.env['PIPELINES_REGISTRY']}:{image['name'].partition(':')[2]}"
+    list(api.build(fileobj=dockerfile, tag=name, rm=True))
+    new = api.inspect_image(name)["Id"]
+    api.push(name)
+    api.remove_image(name)
+    result = checkout.json("ci", "--plan", ".pipelines/_plan.json").result()
+    assert (result["image"], result["cached"]) == (new, False)

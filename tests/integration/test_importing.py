@@ -149,9 +149,9 @@ def test_what_configure_went_without_is_in_the_result_and_the_report(checkout, s
     checkout.hello(system=system)
     start, mark, end = checkout.read(name).partition("AC_CONFIG_FILES")
     checkout.write({name: start + lines + mark + end})
-    names = [part["name"] for part in checkout.json("build").result()["left_off"]]
-    assert names == (["Absent", "EXTRA"] if system == "cmake" else ["Absent"])
-    assert "was not found: Absent" in checkout.run("report").out
+    names = [part["name"].lower() for part in checkout.json("build").result()["left_off"]]
+    assert names == (["absent", "extra"] if system == "cmake" else ["absent"])
+    assert "was not found: absent" in checkout.run("report").out.lower()
 
 
 @pytest.mark.slow
@@ -173,8 +173,10 @@ def test_a_printed_image_can_be_built_without_pipelines(checkout, api):
     checkout.run("build")
     checkout.run("images", "--folder", "out")
     [folder] = [path.parent for path in checkout.path.glob("out/*unit*/Dockerfile")]
-    with (folder / "Dockerfile").open("a") as file:
-        file.write('RUN test "$(echo $(cat /sum))" = "5 more"\n')
+    text = (folder / "Dockerfile").read_text()
+    if not api.images("debian:13"):  # no registry is in reach, so the base was made here
+        text = text.replace("debian:13", api.images("pipelines-base:trixie-*")[0]["Id"])
+    (folder / "Dockerfile").write_text(text + 'RUN test "$(echo $(cat /sum))" = "5 more"\n')
     steps = list(api.build(str(folder), network_mode="host", decode=True, rm=True, tag="printed"))
     assert [step["error"] for step in steps if "error" in step] == []
     api.remove_image("printed")

@@ -95,6 +95,8 @@ def test_podman(checkout, podman, api, tmp_path):
     assert "fresh" not in checkout.log("gcc_cxx")
     checkout.matrix("settings: {memory: 64m, steps: {compile: head -c 300m /dev/zero | tail -n 1}}")
     assert checkout.json("build", status=1).result()["cause"]["category"] == "oom"
+    checkout.matrix("jobs: {gpu: {needs: [], gpus: all, run: 'true'}}")
+    assert "asks for GPUs" in checkout.json("run", "gpu", status=3).result("gpu")["reason"]
     checkout.write({"Dockerfile": f"FROM {image['name']}\nRUN <<EOF\ntouch /a\nEOF\n"})
     refused = checkout.matrix("settings: {dockerfile: Dockerfile}").run("images", status=3)
     assert "`RUN <<EOF`, which needs BuildKit" in refused.err

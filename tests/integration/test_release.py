@@ -8,6 +8,7 @@ import tarfile
 
 import pytest
 
+from tests.integration.test_dependencies import BUILT_BY, LIBRARY
 from tests.support import Checkout, require_program, wait_until
 
 PLUGIN = """
@@ -358,3 +359,13 @@ def test_a_projects_own_source_packages_must_rebuild(checkout):
         checkout.commit("fix: a")
         assert "did not pass" in checkout.run("release", status=1).err
         checkout.replace(name, new, old)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["cmake", "meson", "autotools"])
+def test_an_rpm_has_its_libraries_where_its_distros_look(checkout, system):
+    checkout.write(LIBRARY | BUILT_BY[system])
+    checkout.matrix("project: {name: answer}\nrelease: {packages: [source-rpm]}").commit()
+    checkout.run("release", "--version", "1.0.0")
+    logs = "".join(path.read_text() for path in checkout.path.rglob("source-rpm-package*.log"))
+    assert "/usr/lib64" in logs

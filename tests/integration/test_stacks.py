@@ -109,3 +109,13 @@ def test_ranks_with_one_stack_share_it(checkout):
     hang = done.result("smoke", variant="hang")
     assert (hang["cause"]["category"], hang["cause"]["line"]) == ("timeout", "Connection refused")
     assert hang["fix"] is None
+
+
+def test_many_crashes_get_a_debugger_for_each_stack_and_one_cause(checkout):
+    faulty(checkout, 'if (getenv("LAST"))\n        abort();\n    return *ring;')
+    loop = "for n in {1..30}; do ./hello now || true; done; LAST=1 ./hello now"
+    checkout.matrix(f"settings: {{cflags: -g}}\njobs: {{many: {{run: '{loop}'}}}}")
+    result = checkout.json("run", "many", status=1).result("many")
+    assert [stack["signal"] for stack in result["stacks"]] == ["SIGABRT", "SIGSEGV"]
+    assert "common.sh" not in checkout.log("default", "many")
+    assert checkout.read(".pipelines/_debug.log").count("/containers/create") < 10

@@ -28,6 +28,8 @@ from tests.support import matrix_of
         ),
         ("settings: {sanitize: adress}", 'Did you mean "address"'),
         ("settings: {sanitize: address}\njobs: {unit: {valgrind: true}}", "valgrind"),
+        ("settings: {sanitize: address}\njobs: {a: {compute-sanitizer: memcheck}}", "cannot run"),
+        ("jobs: {unit: {compute-sanitizer-options: --leak-check full}}", "Name a tool"),
         ("jobs: {a: {analyse: clangtidy}}", 'Did you mean "clang-tidy"'),
         ("jobs: {a: {analyse: cppcheck, run: ls}}", "its own command"),
         ("jobs: {a: {consumer: true, needs: []}}", "needs the build"),
@@ -150,6 +152,18 @@ WRITE = """\
 =========
 ========= ERROR SUMMARY: 1 error
 """
+FAILED_CALL = """\
+========= Program hit cudaErrorInvalidValue (error 1) due to "invalid argument" on CUDA API call to cudaFree.
+=========     Saved host backtrace up to driver entry point at error
+=========     Host Frame: [0x454676]
+=========                in /usr/lib/x86_64-linux-gnu/libcuda.so.1
+=========     Host Frame:cudaFree [0x6b1c2]
+=========                in %s
+=========     Host Frame:main in /src/main.c:12 [0x1189]
+=========                in /pipelines/build/app
+=========
+========= ERROR SUMMARY: 1 error
+"""
 RACE = """\
 ========= Error: Race reported between Write access at sum()+0x50 in /src/sum.cu:5
 =========     and Read access at sum()+0x90 in /src/sum.cu:7 [1 hazard]
@@ -163,6 +177,8 @@ RACE = """\
     [
         (WRITE, [("invalid-write", "/src/fill.cu", 12)]),
         (RACE, [("race-reported", "/src/sum.cu", 5)]),
+        (FAILED_CALL % "/usr/local/cuda-13.0/lib64/libnccl.so.2", []),
+        (FAILED_CALL % "/pipelines/build/libown.so", [("program-hit", "/src/main.c", 12)]),
         ("========= ERROR SUMMARY: 0 errors\n", []),
         ("========= Target application terminated before first instrumented API call\n", []),
         ("========= RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)\n", [("error", "", 0)]),

@@ -49,7 +49,7 @@ def test_an_ignored_error_is_logged(tmp_path):
 
 
 def test_a_wait_says_once_what_it_is_for(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(debug.Wait, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(debug, "_SILENT_SECONDS", 0)
     threading.Timer(0.5, try_lock(tmp_path / "lock").release).start()
     with debug.debug_log(None, shows_all=False), locked(tmp_path / "lock", Stop(), held_by="you"):
         assert capsys.readouterr().err == "Waiting for you.\n"

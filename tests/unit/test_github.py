@@ -227,3 +227,17 @@ def test_the_workflows_dependencies_are_those_that_are_tested():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     names = {pin.partition("==")[0] for pin in locked}
     assert {canonicalize_name(Requirement(each).name) for each in wanted} <= names
+
+
+def test_each_step_that_fetches_dependencies_gets_the_token(checkout):
+    dependencies = "settings: {dependencies: {a: {git: ../a, ref: main}}}\n"
+    checkout.hello(GITHUB + dependencies + "release: {commit: false}").commit()
+    checkout.run("workflows")
+    commands = []
+    for path in sorted(checkout.path.glob(".github/workflows/*.yml")):
+        for job in yaml.safe_load(path.read_text())["jobs"].values():
+            steps = [
+                step for step in job["steps"] if "PIPELINES_CHECKOUT_TOKEN" in step.get("env", ())
+            ]
+            commands += [re.search(r"pipelines (\w+)", step["run"])[1] for step in steps]
+    assert commands == ["plan", "ci", "images", "dist"]

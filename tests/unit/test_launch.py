@@ -202,3 +202,10 @@ def test_slurms_commands_carry_no_secret_to_the_nodes(tmp_path, monkeypatch):
     secrets.declare_names(["TOKEN"])
     controller = slurm._Controller(mock.Mock(cluster=Cluster(type="slurm")), tmp_path)
     assert controller.ask(["bash", "-c", 'echo "$PLAIN/${TOKEN:-}"']) == "shown/"
+
+
+@pytest.mark.parametrize(("container", "minutes"), [(None, 33), ("apptainer", 48)])
+def test_slurms_limit_covers_a_repeat_for_the_stack_and_sending_the_image(container, minutes):
+    cluster = Cluster(type="slurm", container=container)
+    request = mock.Mock(cluster=cluster, timeout=600, start_timeout=60)
+    assert f"--time={minutes}" in slurm.sbatch_command(request)

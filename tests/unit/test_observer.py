@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from pipelines.runner.sites.cell.protocol import read_opened
+from tests.unit.conftest import BIN
 
 PYTHON = f"{sys.executable} -S -c"
 WAYS = {
@@ -119,3 +120,17 @@ def test_a_program_that_is_named_later_counts_only_if_it_is_opened(helpers, fold
 
 def test_with_no_list_there_is_no_proof(helpers, folder):
     assert subprocess.run([helpers / "observe", folder / "absent"], input=b"").returncode == 1
+
+
+def test_a_link_waits_for_no_observer_that_could_not_start(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "state").mkdir()
+    script = f"""
+        helpers=/nowhere watch_folder=$PWD/state cell=$PWD
+        source {BIN}/watch.sh
+        start_watching
+        read() {{ echo waited; }}
+        source {BIN}/watch-program.sh /bin/true
+    """
+    done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, (tmp_path / "out/linked").read_text()[-5:]) == ("", "true\0")

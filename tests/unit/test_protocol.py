@@ -13,7 +13,7 @@ from tests.support import require_program
 from tests.unit.conftest import BIN
 
 QUIET = "lo:" + " 0" * 16 + "\nIp: OutRequests\nIp: 0\n"
-COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "opened-as-artifacts": "", "binaries": "", "traffic": QUIET, "reports": None, "artifacts": None}  # fmt: skip
+COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "opened-as-artifacts": "", "binaries": "", "left-behind": "", "traffic": QUIET, "reports": None, "artifacts": None}  # fmt: skip
 PHASE = {"opened": "osrc/a.c\0", "traffic": QUIET}
 BUILD = COMMON | {
     **{f"{phase}/{name}": text for phase in ("configure", "compile") for name, text in PHASE.items()},

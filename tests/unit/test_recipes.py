@@ -219,3 +219,11 @@ def test_an_image_is_the_same_on_both_of_dockers_stores():
     older = fingerprint(["a"], Id="sha256:1", Config={"Env": ["A=1"], "User": "", "Cmd": None})
     assert older == fingerprint(["a"], Id="sha256:2", Config={"Env": ["A=1"]})
     assert older != fingerprint(["b"], Id="sha256:1", Config={"Env": ["A=1"]})
+
+
+def test_coverage_takes_llvm_by_the_distros_own_name(checkout):
+    checkout.hello(
+        "axes: {distro: amazonlinux-2023, compiler: clang-19}\nsettings: {coverage: true}"
+    )
+    words = checkout.run("images", "--print").out.replace("\\n", " ").split()
+    assert ("llvm19" in words, "llvm-19" in words, "which" in words) == (True, False, True)

@@ -72,8 +72,9 @@ class Cell:
 
 
 @pytest.fixture
-def cell(checkout, helpers, tmp_path):
-    require_program("ccache")
+def cell(checkout, helpers, tmp_path, monkeypatch):
+    folder = os.path.dirname(require_program("ccache"))
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{folder}")
     return Cell(checkout, helpers, tmp_path)
 
 
@@ -244,3 +245,10 @@ def test_a_file_beside_the_object_is_written_every_time(cell, flag):
     first, _ = cell.run(command)
     assert len(first.split()) > 1
     assert cell.run(command)[0] == first
+
+
+@pytest.mark.parametrize(("compiler", "is_fixed"), [("gcc-12", True), ("gcc-14", False)])
+def test_an_old_address_sanitizers_programs_load_below_its_heap(echoing, compiler, is_fixed):
+    given = echoing("sanitize: address", f"{{compiler: {compiler}}}")
+    assert ("-no-pie" in given("$CC a.o")) == is_fixed
+    assert "-no-pie" not in given("$CC -shared a.o")

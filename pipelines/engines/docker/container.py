@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import os
 import re
 import shlex
 import struct
@@ -14,6 +15,8 @@ from pipelines.engines.base import EngineRefused
 from pipelines.engines.docker.client import Client
 from pipelines.errors import MachineError
 from pipelines.matrix.cells import CONTAINER_ROOT
+from pipelines.support import machine
+from pipelines.support.archives import new_archive
 from pipelines.support.debug import ignoring, logged_call, logger
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
@@ -31,6 +34,9 @@ _LONGEST_VARIABLE = 120_000
 _FILES = "PIPELINES_FILES"
 # Unpacks the archive in that variable, and runs its arguments, which do not inherit the variable.
 _UNPACK = f'export -n {_FILES} && base64 -d <<<"${_FILES}" | tar -xzpm --no-same-owner && exec "$@"'
+
+_PACKED = "pipelines-files.tar"
+_UNPACK_FILE = 'tar --numeric-owner -xpf "$0" -C "$1" && rm "$0"'
 
 # The first file is that of cgroup v2, and the second that of v1.
 _OOM_COUNTS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
@@ -50,10 +56,39 @@ class Container:
         self.id = container_id
         self.variables: dict[str, str] = {}
         """Variables that each command gets. They are no part of the container, or of its image."""
+        self.is_retired = False
 
     def put(self, archive: IO[bytes], folder: str | None = None) -> None:
-        with self._client.api() as api:
-            api.put_archive(self.id, folder or CONTAINER_ROOT, archive)
+        folder = folder or CONTAINER_ROOT
+        try:
+            with self._client.api() as api:
+                api.put_archive(self.id, folder, archive)
+        except EngineRefused as refusal:
+            if "invalid symlink" not in refusal.said:
+                raise
+            self._put_with_tar(archive, folder)
+
+    def _put_with_tar(self, archive: IO[bytes], folder: str) -> None:
+        """Unpack an archive with the image's tar. The engine refuses a link that leads outside."""
+        size = archive.seek(0, os.SEEK_END)
+        archive.seek(0)
+        with new_archive() as outer:
+            outer.add_stream(_PACKED, archive, size)
+            self.put(outer.finish(), "/tmp")
+        said = bytearray()
+        argv = ["bash", "-c", _UNPACK_FILE, f"/tmp/{_PACKED}", folder]
+        if self.run(argv, said.extend, Stop()):
+            raise EngineRefused(said.decode(errors="replace"))
+
+    def retire(self) -> None:
+        self.is_retired = True
+
+    def rename(self, name: str) -> bool:
+        """Give the container another name. Return False if it is gone, or the name is taken."""
+        with ignoring(EngineRefused, doing="renaming a container"), self._client.api() as api:
+            api.rename(self.id, name)
+            return True
+        return False
 
     def run(
         self,
@@ -76,8 +111,12 @@ class Container:
                     argv = ["bash", "-c", _UNPACK, "bash", *argv]
                 else:
                     self.put(files)
-            execution = self._execute(argv, variables, data or output, output, stop)
-            status = self._exit_status(execution, stop)
+            try:
+                execution = self._execute(argv, variables, data or output, output, stop)
+                status = self._exit_status(execution, stop)
+            except BaseException:
+                self.retire()  # the command may still be running
+                raise
             if status == _KILLED and not self.survives() and not self.ran_out_of_memory():
                 raise ContainerGone("the container was stopped from outside")
             return status
@@ -132,6 +171,10 @@ class Container:
         details = self._inspect()
         return bool(details and details["State"]["Running"] and not details.get("ExecIDs"))
 
+    def is_busy(self) -> bool:
+        """Say whether a command is running in the container."""
+        return bool(self._inspect().get("ExecIDs"))
+
     def survives(self) -> bool:
         time.sleep(0.5)  # the engine tells of a command's end before that of its container
         return bool(self.state().get("Running"))
@@ -178,7 +221,8 @@ def remove_lingering(client: Client, tree: str | None = None) -> None:
         listed = api.containers(filters={"label": label})
     for entry in listed:
         container = Container(client, entry["Id"])
-        if container.is_idle():
+        is_taken = any(machine.is_owned(name) for name in entry["Names"])
+        if container.is_idle() and not is_taken:
             container.remove()
 
 

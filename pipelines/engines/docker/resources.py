@@ -1,6 +1,7 @@
 """Starts the containers that serve as workspaces and nodes, and removes them."""
 
 import contextlib
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,7 @@ from pipelines.engines.docker.container import LINGERS_LABEL, Container, remove_
 from pipelines.engines.docker.images import DockerImages
 from pipelines.engines.docker.limits import Limits
 from pipelines.engines.docker.volumes import DockerVolumes
-from pipelines.errors import CannotHonour, MachineError, RunFailure
+from pipelines.errors import CannotHonour, MachineError
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support import machine
 from pipelines.support.debug import Wait, ignoring
@@ -40,7 +41,13 @@ OWNER_LABEL = "pipelines.owner"
 
 # As the first process, bash also reaps what tests leave behind.
 _IDLE = "while :; do sleep 3600 & wait; done"
-_NAME_WAIT_SECONDS = 60
+_IDLE_SECONDS = 60
+_BUSY_SECONDS = 3600
+# Docker's "all predefined address pools have been fully subnetted", its older "could not find an
+# available, non-overlapping IPv4 address pool", and Podman's "could not find free subnet".
+_NO_FREE_ADDRESSES = re.compile("address pool|free subnet")
+_HAS_GPU = 'compgen -G "/dev/nvidia[0-9]*" || [[ -e /dev/dxg ]]'  # the second is WSL's
+_GPU_FIX = "It needs an NVIDIA driver and the NVIDIA Container Toolkit."
 _SHARED_MEMORY = 1 << 30
 
 
@@ -110,8 +117,7 @@ class DockerResources:
             container = self._temporary_container(spec, host_options, stop, hostname=name)
             return stacks[name].enter_context(container)
 
-        with self.client.api() as api:
-            api.create_network(network, driver="bridge", internal=True, labels=self._labels)
+        self._create_network(network, stop)
         try:
             yield side_by_side(start, names)
         finally:
@@ -130,10 +136,12 @@ class DockerResources:
         def is_left_over(entry: dict[str, Any]) -> bool:
             labels = entry.get("Labels") or {}
             owner = labels.get(OWNER_LABEL, "")
+            if any(map(machine.is_abandoned, entry.get("Names") or ())):
+                return True
             return machine.is_dead(owner) or (own_too and owner == machine.owner())
 
         with self.client.api() as api:
-            containers = api.containers(all=True, filters={"label": OWNER_LABEL})
+            containers = api.containers(all=True, filters={"label": LABEL})
             networks = api.networks(filters={"label": OWNER_LABEL})
         for container in filter(is_left_over, containers):
             Container(self.client, container["Id"]).remove()
@@ -146,6 +154,26 @@ class DockerResources:
         with ignoring(MachineError, doing="removing our containers and networks"):
             self.remove_leftovers(own_too=True)
         self.client.close()
+
+    def _create_network(self, name: str, stop: Stop) -> None:
+        """Make a network with no way out. An engine has addresses for about 30, so it may wait."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        wait = Wait("another run with nodes to give back its network's addresses")
+        may_be_freed = True
+        while True:
+            try:
+                with self.client.api() as api:
+                    api.create_network(name, driver="bridge", internal=True, labels=self._labels)
+                return
+            except EngineRefused as refusal:
+                is_worth_a_try = may_be_freed and _NO_FREE_ADDRESSES.search(refusal.said)
+                if not is_worth_a_try or time.monotonic() > deadline:
+                    raise
+            wait.goes_on()
+            stop.sleep(0.5)
+            self.remove_leftovers()
+            with self.client.api() as api:
+                may_be_freed = bool(api.networks(filters={"label": OWNER_LABEL}))
 
     def _remove_images(self) -> None:
         remove_lingering(self.client)  # an image that a container uses would stay
@@ -199,22 +227,23 @@ class DockerResources:
     ) -> Iterator[Container]:
         """Reuse or start a container that ends by itself once it has been idle for a while.
 
-        Starting a container takes longer than many a quick build.
+        Starting a container takes longer than many a quick build. While it is in use it has a name
+        that tells whose it is, so one whose user was killed is never used again, and is removed.
         """
-        name = f"{name}-{digest(msgspec.to_builtins(spec))[:8]}"
-        container = Container(self.client, name)
-        if not container.is_idle():
+        name_when_free = f"{name}-{digest(msgspec.to_builtins(spec))[:8]}"
+        name_in_use = machine.owned_name(name_when_free)
+        container = Container(self.client, name_in_use)
+        was_taken = Container(self.client, name_when_free).rename(name_in_use)
+        if not (was_taken and container.is_idle()):
             container.remove()
-            self._start_container(spec, host_options | {"auto_remove": True}, stop, name=name)
+            options = host_options | {"auto_remove": True}
+            self._start_container(spec, options, stop, name=name_in_use)
         try:
             yield container
-        except BaseException as error:
-            # After an ordinary failure nothing of the run is left in the container.
-            is_ordinary = isinstance(error, RunFailure) and error.category not in ("oom", "timeout")
-            if not is_ordinary:
-                with ignoring(MachineError, doing="removing a container"):
+        finally:
+            with ignoring(MachineError, doing="giving a container back"):
+                if container.is_retired or not container.rename(name_when_free):
                     container.remove()
-            raise
 
     def _start_container(
         self,
@@ -230,20 +259,32 @@ class DockerResources:
         `host_options` are arguments of the SDK's `create_host_config`.
         """
         host_options = host_options | _resource_options(spec.resources)
+        if spec.resources.gpus:
+            host_options["device_requests"] = [self._request_for_gpus()]
         choices = self._limits.choices()
         for choice in choices:
             with_limits = host_options | {"ulimits": self._limits.ulimits(choice)}
             create = partial(self._create, spec, with_limits, name=name, hostname=hostname)
-            created = self._when_name_is_free(create, stop)
+            created = self._when_name_is_free(create, name, stop)
             container = Container(self.client, str(created["Id"]))
             with contextlib.ExitStack() as unless_started:
                 unless_started.callback(container.remove)
                 _require_memory_limit(created.get("Warnings") or ())
                 if self._try_to_start(container, spec, may_refuse_limits=choice != choices[-1]):
+                    if spec.resources.gpus:
+                        _require_gpu(container, stop)
                     unless_started.pop_all()
                     return container
                 self._limits.note_refusal(choice)
         raise AssertionError("the last choice of limits is never refused")
+
+    def _request_for_gpus(self) -> DeviceRequest:
+        """Ask for all GPUs. Podman reads only a request for a device of CDI."""
+        with self.client.api() as api:
+            components = api.version().get("Components") or ()
+        if any("Podman" in component["Name"] for component in components):
+            return DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])
+        return DeviceRequest(count=-1, capabilities=[["gpu"]])
 
     def _create(
         self,
@@ -279,22 +320,29 @@ class DockerResources:
         return created
 
     def _when_name_is_free(
-        self, create: Callable[[], dict[str, Any]], stop: Stop
+        self, create: Callable[[], dict[str, Any]], name: str | None, stop: Stop
     ) -> dict[str, Any]:
-        """Call `create` until no other container has the name, and return the engine's answer."""
-        deadline = time.monotonic() + _NAME_WAIT_SECONDS
+        """Call `create` until no other container has the name, and return the engine's answer.
+
+        The other's owner may be where we cannot see it, so one that stays idle counts as left over.
+        """
+        started = last_busy = time.monotonic()
         wait = Wait("another command's container to let go of the build tree")
         while True:
             stop.check()
             try:
                 return create()
             except EngineRefused as refusal:
-                if "already in use" not in refusal.said:
+                if not name or "already in use" not in refusal.said:
                     raise
-                if time.monotonic() > deadline:  # its owner is where we cannot see it
-                    fix = "If no other command is building this cell, `docker rm -f` it."
-                    raise MachineError(refusal.cause, fix) from None
             self.remove_leftovers()
+            other = Container(self.client, name)
+            if other.is_busy():
+                last_busy = time.monotonic()
+            elif time.monotonic() - last_busy > _IDLE_SECONDS:
+                other.remove()
+            if time.monotonic() - started > _BUSY_SECONDS:
+                raise MachineError("another command keeps building this cell", "Let it finish.")
             wait.goes_on()
             stop.sleep(0.5)
 
@@ -315,7 +363,7 @@ class DockerResources:
             if spec.resources.gpus:
                 raise CannotHonour(
                     f"the job asks for GPUs, and the engine has none to give: {refusal.said}",
-                    "It needs an NVIDIA driver and the NVIDIA Container Toolkit.",
+                    _GPU_FIX,
                 ) from None
             raise
         return True
@@ -332,9 +380,13 @@ def _resource_options(resources: Resources) -> dict[str, Any]:
     }
     if resources.memory:
         options |= {"mem_limit": resources.memory, "memswap_limit": resources.memory}
-    if resources.gpus:
-        options["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
     return options
+
+
+def _require_gpu(container: Container, stop: Stop) -> None:
+    """Raise CannotHonour if a container has no GPU. An engine may drop the request in silence."""
+    if container.run(["bash", "-c", _HAS_GPU], lambda _: None, stop):
+        raise CannotHonour("the job asks for GPUs, and the engine gave it none", _GPU_FIX)
 
 
 def _require_memory_limit(warnings: Sequence[str]) -> None:

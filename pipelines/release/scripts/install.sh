@@ -1,7 +1,8 @@
-# install.sh FOLDER: builds the sources in the current folder as the cell does, for the prefix /usr,
-# and installs them under FOLDER. A source package carries this script.
+# install.sh FOLDER [LIBDIR]: builds the sources in the current folder as the cell does, for the
+# prefix /usr, and installs them under FOLDER. A source package carries this script.
 declare bootstrap configure compile install # the command of each step
 declare in_copy                             # set if the build folder is a copy of the sources
+declare libdir_option                       # configure's option for LIBDIR, without its value
 declare -a options                          # the arguments of the configure step
 declare -a make_options cflags cxxflags ldflags
 declare -a variables # NAME=VALUE, to export
@@ -58,6 +59,10 @@ step() {
 if [[ ${cflags[*]}${cxxflags[*]}${ldflags[*]} ]]; then
   CC=$(wrap_compiler "$CC" "${cflags[@]}")
   CXX=$(wrap_compiler "$CXX" "${cflags[@]}" "${cxxflags[@]}")
+fi
+
+if [[ ${2:-} && $libdir_option ]]; then
+  options=("$libdir_option$2" "${options[@]}")
 fi
 
 step . "$bootstrap"

@@ -24,6 +24,7 @@ install_with_apt() {
 install_with_dnf() {
   dnf install -y --setopt=install_weak_deps=False ./*.rpm
   rpm --query --list --package ./*.rpm >files
+  export LD_LIBRARY_PATH=/usr/lib64/openmpi/lib:/usr/lib64/mpich/lib # as `module load mpi` does
 }
 
 # is_loadable FILE: succeeds for an ELF file that is neither a link nor detached debug information.

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from pipelines.runner.jobs.base import JobType
 from pipelines.runner.sites.output import CommandOutput
 from pipelines.runner.sites.session import missing_artifact
 from pipelines.support import processes, secrets
-from pipelines.support.files import walk
+from pipelines.support.files import temporary_folder, walk
 from pipelines.support.log import Expectations
 from pipelines.support.stop import Stop
 
@@ -55,8 +54,8 @@ def _run_nox(
         **context.inputs.secrets,
     }
     sink = output.and_to(context.log.output)
-    with tempfile.TemporaryDirectory() as scratch, stop.limited(spec.timeout) as limited:
-        report = Path(scratch, "report.json")
+    with temporary_folder() as scratch, stop.limited(spec.timeout) as limited:
+        report = scratch / "report.json"
         argv = [sys.executable, "-m", "nox", f"--report={report}", f"--sessions={spec.job.nox}"]
         status = processes.run(argv, sink, limited, cwd=context.inputs.checkout, env=variables)
         sessions = json.loads(report.read_bytes())["sessions"] if report.exists() else []

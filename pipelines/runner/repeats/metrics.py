@@ -21,7 +21,7 @@ from pipelines.runner.context import RunContext
 from pipelines.runner.repeats.stacks import run_with_stacks_of_hang
 from pipelines.runner.sites.base import Command, Outcome, Site
 from pipelines.support.log import Expectations
-from pipelines.support.stop import Stop, TimedOut
+from pipelines.support.stop import Stop
 
 _LOGGED_BYTES_OF_FAILURE = 4000
 
@@ -66,9 +66,7 @@ class MetricsRun:
     def _shared_with_base(self, base: Site, new: Measurements) -> Finds[Measurements]:
         """Run the base commit once, and return those of the `new` measurements that it has too."""
         try:
-            output = yield from self._repeat(base)
-        except TimedOut:
-            raise
+            output = self._output_of(base, base.run(self._repeated_command, self.stop))
         except RunFailure as failure:
             yield note(f"the base commit fails, so only min and max apply: {failure.cause}")
             return {}
@@ -121,8 +119,16 @@ class MetricsRun:
 
     def _repeat(self, site: Site) -> Finds[Output]:
         """Run the command once more. Its output reaches the log only if it fails."""
-        command = dataclasses.replace(self.command, is_repeat=True, artifacts=(), coverage_file="")
+        command = self._repeated_command
         outcome = yield from run_with_stacks_of_hang(self.context, site, command, self.stop)
+        return self._output_of(site, outcome)
+
+    @property
+    def _repeated_command(self) -> Command:
+        return dataclasses.replace(self.command, is_repeat=True, artifacts=(), coverage_file="")
+
+    def _output_of(self, site: Site, outcome: Outcome) -> Output:
+        """Return what a repeat has measured, or raise its failure."""
         if outcome.failure:
             self.context.log.note(outcome.output.tail(_LOGGED_BYTES_OF_FAILURE))
             raise outcome.failure

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 
+from pipelines.cluster.nodes import SECONDS_FOR_GDB
 from pipelines.config.model import Settings, Variant
 from pipelines.errors import PipelinesError
 from pipelines.runner.checks.crashes import Trouble
@@ -21,7 +22,7 @@ from pipelines.runner.sites.cell.protocol import StacksRequest
 from pipelines.support.stop import Stop
 from pipelines.support.threads import in_background, side_by_side
 
-_SECONDS_FOR_GDB = 600
+_MOST_DEBUGGERS = 20
 _SECONDS_BETWEEN_LOOKS = 0.3
 _AT_ONCE = 0
 """The patience with which stacks.sh takes every process of the project, however young."""
@@ -37,6 +38,9 @@ class CrashCatcher(Preloaded):
     def is_on(self, settings: Settings, job: Variant) -> bool:
         """Never in a run that is judged: a handler of signals could change its outcome."""
         return False
+
+    def macros(self, layout: SiteLayout) -> dict[str, str]:
+        return {"SEEN": f"{layout.reports}/crash"}
 
     def variables(self, layout: SiteLayout, own: Mapping[str, str]) -> dict[str, str]:
         return {
@@ -56,7 +60,7 @@ def run_with_stacks_of_hang(
 
     def take_stacks() -> None:
         try:
-            with stop.limited(_SECONDS_FOR_GDB) as limited:
+            with stop.limited(SECONDS_FOR_GDB) as limited:
                 if _hold_processes(site, _AT_ONCE, limited):
                     printed = _print_stacks(site, _AT_ONCE, limited)
                     taken.append(_read_stacks(context, site, printed))
@@ -87,7 +91,7 @@ def stacks_from_repeat(
     instruments = [tool for tool in context.instruments if not isinstance(tool, Supervisor)]
     repeat = dataclasses.replace(command, is_repeat=True, timeout=None)
     try:
-        with stop.limited(context.spec.timeout + _SECONDS_FOR_GDB) as limited:
+        with stop.limited(context.spec.timeout + SECONDS_FOR_GDB) as limited:
             context.inputs.image_with_gdb()  # now, so that no crashed program waits for it
             site.restart(InstrumentSet([*instruments, CrashCatcher()]), limited)
             printed = _watch_repeat(site, repeat, patience, limited)
@@ -103,13 +107,15 @@ def _watch_repeat(site: Site, command: Command, patience: int, stop: Stop) -> st
     with stop.limited(None) as repeat_stop:
         running = in_background(lambda: site.run(command, repeat_stop))
         try:
-            while not wait([running], timeout=_SECONDS_BETWEEN_LOOKS).done:
+            debuggers_left = _MOST_DEBUGGERS
+            while debuggers_left and not wait([running], timeout=_SECONDS_BETWEEN_LOOKS).done:
                 if not _hold_processes(site, patience, stop):
                     continue
                 if site.layout.on_nodes:  # let all ranks get there, as one's end ends the others
                     stop.sleep(1)
                 # Newest first: a test may outlive a crash that it expects.
                 printed = _print_stacks(site, patience, stop) + printed
+                debuggers_left -= 1
         finally:
             repeat_stop.request("the repeat has ended")
             wait([running])

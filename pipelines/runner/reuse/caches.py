@@ -17,14 +17,16 @@ from pipelines.runner.reuse.result_cache import CacheEntry, ResultCache
 from pipelines.runner.reuse.stores import (
     FolderStore,
     ScopedStore,
-    open_store,
+    Store,
     read_value,
     write_value,
 )
 from pipelines.runner.reuse.transfer import TreeTransfer
 from pipelines.runner.reuse.trees import KeptTree, evict_trees
+from pipelines.runner.reuse.url_store import UrlStore
 from pipelines.runner.spec.model import RunSpec
 from pipelines.support.debug import ignoring, logger
+from pipelines.support.stop import Stop
 
 T = TypeVar("T")
 
@@ -39,13 +41,19 @@ class Caches:
     """Looks results up and keeps them. No other code decides whether a run may be cached."""
 
     def __init__(
-        self, options: RunOptions, engine: Engine, checkout: str, say: Callable[[str], None]
+        self,
+        options: RunOptions,
+        engine: Engine,
+        checkout: str,
+        say: Callable[[str], None],
+        stop: Stop,
     ) -> None:
         self._options = options
         self._engine = engine
         self._say = say
         self._local = FolderStore(options.cache / "results")
-        self._shared = open_store(options.shared_cache, say) if options.shared_cache else None
+        self._shared = _open_shared(options.shared_cache, say, stop)
+        self._unusable_trees: set[str] = set()
         scope = options.scope
         self.history = RunHistory(
             ScopedStore(self._local, scope) if scope else self._local, checkout
@@ -124,14 +132,17 @@ class Caches:
             self._results.share(keys, entry, stores[-1])
         try:
             for store in stores:
-                transfer.send(store)
+                transfer.send(store, again=transfer.key in self._unusable_trees)
         except (OSError, MachineError) as error:
             self._say(f"warning: cannot share the tree of {describe(spec.id)}: {error}")
 
     def fetch_tree(self, transfer: TreeTransfer) -> bool:
         """Put a build's tree in place from a shared store, and say whether one had it."""
-        with ignoring(OSError, doing="fetching a build tree"):
-            return any(map(transfer.fetch, self._results.shared_to_read))
+        for store in self._results.shared_to_read:
+            with ignoring(OSError, MachineError, doing="fetching a build tree"):
+                if transfer.fetch(store):
+                    return True
+        self._unusable_trees.add(transfer.key)
         return False
 
     def read_shared(self, key: str, kind: type[T]) -> T | None:
@@ -194,3 +205,12 @@ class Caches:
             "it is given secrets": spec.secrets,
         }
         return next((why for why, holds in reasons.items() if holds), None)
+
+
+def _open_shared(place: str | None, say: Callable[[str], None], stop: Stop) -> Store | None:
+    """Open the shared cache at a URL or in a folder, if there is one."""
+    if not place:
+        return None
+    if "://" in place:
+        return UrlStore(place, say, stop)
+    return FolderStore(Path(place).expanduser())

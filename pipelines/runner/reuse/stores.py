@@ -6,14 +6,11 @@ import io
 import os
 import re
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol, TypeVar
 
-from pipelines.errors import InputError
 from pipelines.support.caching import from_json, to_json
 from pipelines.support.debug import ignoring, logger
 from pipelines.support.files import replacing
@@ -26,7 +23,6 @@ _BLOB_NAME = re.compile(r"[0-9a-f]{64}\.(json|tar|reads|index|last|sources)")
 # A blob that is still being written: .9f86…0a08.json.4121.1403.partial
 _PARTIAL_BLOB_NAME = re.compile(rf"\.{_BLOB_NAME.pattern}\.[\d.]+\.partial")
 _ABANDONED_SECONDS = 600
-_BUCKET_SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 
 
 class Store(Protocol):
@@ -88,70 +84,11 @@ class FolderStore:
                     path.unlink()
         total = 0
         for blob in sorted(blobs, reverse=True):
-            total += blob.size
-            if total > most_bytes:
-                with ignoring(OSError, doing=f"evicting {blob.name}"):
-                    self.remove(blob.name)
-
-
-class UrlStore:
-    """A store in any place that fsspec can reach, such as s3://bucket/folder."""
-
-    def __init__(self, url: str, say: Callable[[str], None]) -> None:
-        import fsspec
-
-        try:
-            self._file_system, self._folder = fsspec.url_to_fs(url)
-        except (ValueError, ImportError) as error:
-            fix = "Give a folder, or a URL that fsspec knows; s3:// needs the package s3fs."
-            raise InputError(f"cannot use the shared cache: {error}", fix) from None
-        self._is_bucket = url.partition("://")[0] in _BUCKET_SCHEMES
-        self._say = say
-        self._has_warned = False
-        self._has_written = False
-
-    @contextlib.contextmanager
-    def open(self, name: str) -> Iterator[IO[bytes]]:
-        """Download a blob in one request, whose answer tells a miss from a bad login."""
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                with _as_os_errors():
-                    self._file_system.get_file(f"{self._folder}/{name}", f"{folder}/blob")
-            except OSError as error:
-                if not _is_a_miss(error):
-                    self._warn_once(error)
-                raise
-            with open(f"{folder}/blob", "rb") as file:
-                yield file
-
-    def write(self, name: str, content: IO[bytes]) -> None:
-        """Upload a blob. After the first, warn if the store cannot be read."""
-        with _as_os_errors():
-            if not self._is_bucket:  # on S3, making a folder would make a bucket
-                self._file_system.makedirs(self._folder, exist_ok=True)
-            with self._file_system.open(f"{self._folder}/{name}", "wb") as file:
-                shutil.copyfileobj(content, file)
-        if not self._has_written:
-            self._has_written = True
-            self._warn_if_unreadable(name)
-
-    def remove(self, name: str) -> None:
-        """Remove a blob."""
-        with _as_os_errors():
-            self._file_system.rm_file(f"{self._folder}/{name}")
-
-    def _warn_if_unreadable(self, name: str) -> None:
-        """Try to read a blob that exists. For any other, a denial would look like a miss."""
-        try:
-            with _as_os_errors():
-                self._file_system.cat_file(f"{self._folder}/{name}", start=0, end=1)
-        except OSError as error:
-            self._warn_once(error)
-
-    def _warn_once(self, error: OSError) -> None:
-        if not self._has_warned:
-            self._say(f"warning: cannot read the shared cache: {error}")
-        self._has_warned = True
+            if total + blob.size <= most_bytes:
+                total += blob.size
+                continue
+            with ignoring(OSError, doing=f"evicting {blob.name}"):
+                self.remove(blob.name)
 
 
 class ScopedStore:
@@ -190,7 +127,7 @@ def read_value(store: Store, name: str, kind: type[T]) -> T | None:
         with store.open(name) as file:
             checksum, _, data = file.read().partition(b"\n")
     except OSError as error:
-        if not _is_a_miss(error):
+        if not is_a_miss(error):
             logger.debug("cannot read %s from the cache: %s", name, error)
         return None
     if _checksum(data) != checksum:
@@ -199,29 +136,11 @@ def read_value(store: Store, name: str, kind: type[T]) -> T | None:
     return from_json(data, kind)
 
 
-def open_store(place: str, say: Callable[[str], None]) -> Store:
-    """Open the store at a URL or in a folder. `say` is given its warnings."""
-    if "://" in place:
-        return UrlStore(place, say)
-    return FolderStore(Path(place).expanduser())
-
-
 def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
 
 
-def _is_a_miss(error: OSError) -> bool:
+def is_a_miss(error: OSError) -> bool:
     """Say whether an error only means that the blob is not there."""
     # To a role that may not list the bucket, S3 denies access to a name that is not there.
     return isinstance(error, FileNotFoundError) or "(AccessDenied)" in str(error.__cause__)
-
-
-@contextlib.contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """Turn any error into an OSError, since each of fsspec's back ends has errors of its own."""
-    try:
-        yield
-    except OSError:
-        raise
-    except Exception as error:
-        raise OSError(str(error)) from error

@@ -41,12 +41,16 @@ class TreeTransfer(msgspec.Struct, frozen=True, kw_only=True):
     """The hash of what the build left, as in `TreeRecord.outputs`."""
     stop: Stop
 
-    def send(self, store: Store) -> None:
-        """Put the tree in a store, unless the store has it or this machine no longer does."""
+    def send(self, store: Store, *, again: bool = False) -> None:
+        """Put the tree in a store, if this machine still has it.
+
+        Only with `again` does it replace a copy that the store claims to have.
+        """
         record = self.tree.read()
         if not (record and record.passed and record.outputs == self.outputs):
             return
-        if read_value(store, self._blob_name, _StoredTree):
+        stored = read_value(store, self._blob_name, _StoredTree)
+        if stored and not again:
             return
         sources = self.history.find(record.sources)
         if not sources:

@@ -17,8 +17,9 @@ from pipelines.runner.reuse.keys import FixedInputs, RunKeys
 from pipelines.runner.reuse.reads import Reads
 from pipelines.runner.sites.cell.compiles import CompileCommand
 from pipelines.runner.sites.cell.protocol import Mode, TreeChanges, TreeEntry
-from pipelines.support.caching import read_cached, write_cached
+from pipelines.support.caching import read_cached, to_json, write_cached
 from pipelines.support.debug import ignoring
+from pipelines.support.files import write_whole
 from pipelines.support.text import digest
 
 # These hold times. Without them ninja would only make the same files again.
@@ -123,8 +124,8 @@ class KeptTree(msgspec.Struct, frozen=True):
         return read_cached(self._record_file, TreeRecord)
 
     def write(self, record: TreeRecord) -> None:
-        """Replace the tree's record."""
-        write_cached(self._record_file, record)
+        """Replace the tree's record. No job can run without it, so a full disk is an error."""
+        write_whole(self._record_file, to_json(record))
 
     def note_size(self, size: int) -> None:
         """Note the tree's size in bytes for `evict_trees`, and mark the tree as just used."""

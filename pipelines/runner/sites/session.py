@@ -30,6 +30,7 @@ from pipelines.runner.sites.cell.user import as_user, container_for
 from pipelines.runner.sites.cell.wrappers import CompileCache, Wrappers
 from pipelines.runner.spec.layout import JUNIT
 from pipelines.support.archives import unpack
+from pipelines.support.debug import logger
 from pipelines.support.processes import Sink, describe_exit
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
@@ -48,8 +49,9 @@ class TreeIsGone(MachineError):
 class Session:
     """An open workspace, in which the scripts of cell/bin/ do a build's or a job's work."""
 
-    def __init__(self, setup: SiteSetup, workspace: Workspace) -> None:
+    def __init__(self, setup: SiteSetup, workspace: Workspace, *, lingers: bool) -> None:
         self.setup = setup
+        self._lingers = lingers and setup.engine.abilities.isolation
         self.workspace = workspace
         self.layout = SiteLayout(setup.spec, setup.cell, setup.cell.folders.root)
         self.opened_by_checks: list[OpenedFiles] = []
@@ -110,6 +112,7 @@ class Session:
             environment=wrappers.environment(Variables(values, environment.prepend)),
             tool_environment=environment,
             artifacts=tuple(artifacts),
+            lingers=self._lingers,
         )
 
     def exchange(
@@ -124,8 +127,12 @@ class Session:
         status, folder = self._run_script(delivery, request, output, stop)
         self._require_enough_memory(status)
         if folder is None:
+            self.workspace.retire()
             raise _setup_failed(status)
         report = read_report(status, folder)
+        if report.left_behind:
+            logger.debug("the container is not used again, for it has %s", report.left_behind)
+            self.workspace.retire()
         if status and report.step is None:
             raise _setup_failed(status)
         self.opened_by_checks.append(report.opened_as_artifacts)
@@ -175,6 +182,7 @@ class Session:
         limit = self.setup.spec.resources.memory
         if not (status or limit) or not self.workspace.ran_out_of_memory():
             return
+        self.workspace.retire()  # its count of kills cannot be set back
         cause = "ran out of memory"
         if limit:
             cause += f" (the limit is {size(limit)})"
@@ -186,7 +194,7 @@ def open_session(setup: SiteSetup, wanted: WorkspaceSpec, stop: Stop) -> Iterato
     """Open a workspace. With --quick, the one that owns the tree stays for the next command."""
     lingers = wanted.owns_tree and setup.quick and not setup.instruments.alters_container
     with setup.engine.workspace(replace(wanted, lingers=lingers), stop) as workspace:
-        yield Session(setup, workspace)
+        yield Session(setup, workspace, lingers=lingers)
 
 
 def failure_in(report: CellReport) -> RunFailure | None:

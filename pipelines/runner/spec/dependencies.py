@@ -56,9 +56,10 @@ class DependencyBuild:
             raise self.failure
         with (
             self.remotes.checkout(self.dependency, self.pinned) as folder,
-            take_snapshot(folder, with_git=False) as snapshot,
+            take_snapshot(folder, with_git=True) as snapshot,
         ):
             snapshot.add_to(context, "src", snapshot.names)
+            snapshot.add_repository(context, "src")
             try:
                 system = SYSTEMS[self.dependency.system or self._detect_system_name(folder)]
             except InputError:

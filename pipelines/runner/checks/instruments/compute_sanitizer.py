@@ -36,6 +36,11 @@ _HARMLESS_TITLE = re.compile(
 )
 # What a message leaves out of a title: "Error: ", and " at 0x7f20…" or " at fill+0x70 in …"
 _SEVERITY_OR_ADDRESS = re.compile(r"^(Error|Warning): | at (0x| ?.*\+0x).*")
+_FAILED_CALL = "Program hit "
+# "in /usr/lib/libnccl.so.2", or in older versions "Host Frame:/usr/lib/libnccl.so.2 [0x4f2a]"
+_BINARY_OF_FRAME = re.compile(r"(?:^(?=/)|\sin )(?P<path>[^\s:]+)(?=\s*$| \[)", re.MULTILINE)
+_CUDA_ITSELF = re.compile(r"\blib(cuda|cudart|sanitizer-\w+)\.so")
+_INSTALLED_IN = ("/usr/", "/lib", "/opt/")
 # "Invalid" and "write", but not "__global__" or "4"
 _PLAIN_WORD = re.compile(r"\b[A-Za-z]+\b")
 
@@ -62,7 +67,11 @@ class ComputeSanitizer(Supervisor):
 
     def command(self, layout: SiteLayout) -> str:
         """Write the bash that runs "$@" under the one tool of this pass."""
-        inputs = {"sanitizer_tool": layout.spec.job.compute_sanitizer[0]}
+        job = layout.spec.job
+        inputs = {
+            "sanitizer_tool": job.compute_sanitizer[0],
+            "own_options": job.compute_sanitizer_options,
+        }
         return assignments(inputs) + read_script(__file__, "compute-sanitizer.sh")
 
     def read(self, report: str, places: SourceLocator) -> list[Finding]:
@@ -72,7 +81,8 @@ class ComputeSanitizer(Supervisor):
         if findings:
             return findings
         summary = _SUMMARY.search(text)
-        if summary and summary["faults"] != "0":
+        excused = sum(_is_librarys_own_call(*block) for block in _BLOCK.findall(text))
+        if summary and int(summary["faults"]) > excused:
             return [places.finding(self.name, "error", "", 0, summary[0])]
         if not summary and _NEVER_CALLED_CUDA not in text:
             return [places.finding(self.name, "error", "", 0, "it ended with no summary")]
@@ -81,7 +91,7 @@ class ComputeSanitizer(Supervisor):
     def _faults(self, text: str, places: SourceLocator) -> Iterator[Finding]:
         """Yield a finding for each block of a report that tells of a fault."""
         for title, details in _BLOCK.findall(text):
-            if _HARMLESS_TITLE.match(title):
+            if _HARMLESS_TITLE.match(title) or _is_librarys_own_call(title, details):
                 continue
             message = _SEVERITY_OR_ADDRESS.sub("", title)
             path, line = places.first_own(_source_places(f"{title}\n{details}"))
@@ -99,6 +109,23 @@ class ComputeSanitizer(Supervisor):
             fix = "The job needs `gpus: all`, and must run a program of the cell that calls CUDA."
             raise RunFailure(f"{self.name} watched no CUDA program", fix, category="test")
         return super().conclude(layout, trace)
+
+
+def _is_librarys_own_call(title: str, details: str) -> bool:
+    """Say whether a block tells of a failed call of CUDA that an installed library made.
+
+    NCCL, for one, makes calls that it expects to fail. If one matters, it returns an error itself.
+    """
+    if not title.startswith(_FAILED_CALL):
+        return False
+    for frame in details.split("Host Frame:")[1:]:
+        binary = _BINARY_OF_FRAME.search(frame)
+        if not binary:
+            return False
+        path = binary["path"]
+        if not _CUDA_ITSELF.search(path):
+            return path.startswith(_INSTALLED_IN) and ".so" in path
+    return False
 
 
 def _source_places(block: str) -> Iterator[tuple[str, str]]:

@@ -45,9 +45,7 @@ class LineCoverage(Instrument):
         assert tools.compiler is not None
         if tools.compiler_kind != "clang" or not tools.compiler.packages:
             return ["gcovr"]
-        if "-" in tools.compiler.cc:  # clang-18 goes with llvm-18
-            return ["gcovr", f"llvm-{tools.compiler_version}"]
-        return ["gcovr", "llvm"]
+        return ["gcovr", *tools.compiler.sanitizers]  # llvm-cov comes with llvm-symbolizer
 
     def flags(self, settings: Settings) -> InstrumentFlags:
         """Return the flags that make programs count their lines."""

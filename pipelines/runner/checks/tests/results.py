@@ -147,7 +147,8 @@ def _require_default_tests(
         raise RunFailure(f"{spec.cell.system.name} found no tests", fix, category="test")
     if ran_a_program is None:
         cause = "the command left no record of tests, and its programs could not all be watched"
-        raise MachineError(cause, "Raise fs.inotify.max_user_watches, or give the job a run.")
+        fix = "Raise fs.inotify.max_user_watches and max_user_instances, or give the job a run."
+        raise MachineError(cause, fix)
 
 
 def _by_status(cases: Sequence[ReadCase]) -> Counter[str]:

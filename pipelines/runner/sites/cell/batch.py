@@ -5,13 +5,13 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError
 from pipelines.runner.sites.cell.delivery import new_delivery
 from pipelines.runner.sites.cell.protocol import BatchRequest, BatchResult, OpenedFiles, read_opened
 from pipelines.support.archives import unpack
+from pipelines.support.files import temporary_folder
 from pipelines.support.processes import Sink, describe_exit
 from pipelines.support.stop import Stop
 
@@ -29,7 +29,7 @@ class BatchRunner:
     @contextlib.contextmanager
     def run(self, commands: Sequence[str]) -> Iterator[list[BatchResult]]:
         """Give the outcomes in the commands' order. Their files last that long."""
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as packed:
+        with temporary_folder() as folder, tempfile.TemporaryFile() as packed:
             if commands:
                 with new_delivery() as delivery:
                     numbered = (word for n, text in enumerate(commands) for word in (str(n), text))
@@ -40,11 +40,11 @@ class BatchRunner:
                 if status:
                     raise MachineError(f"a batch of commands {describe_exit(status)}", in_log=True)
                 packed.seek(0)
-                unpack(packed, Path(folder))
+                unpack(packed, folder)
                 if self.request.watches:
-                    listed = os.fsdecode(Path(folder, "opened").read_bytes())
+                    listed = os.fsdecode((folder / "opened").read_bytes())
                     self.note_opened(read_opened(listed.split("\0")[:-1]))
-            yield [BatchResult.read(Path(folder), number) for number in range(len(commands))]
+            yield [BatchResult.read(folder, number) for number in range(len(commands))]
 
     def texts(self, commands: Sequence[str]) -> list[tuple[int, str]]:
         """Run commands that print little, and give the status and the output of each."""

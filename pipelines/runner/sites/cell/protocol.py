@@ -61,6 +61,8 @@ class SessionRequest(ScriptRequest, frozen=True, kw_only=True):
     tool_environment: Variables
     """For our own use of the cell's tools: without the wrappers' and the instruments' variables."""
     artifacts: Sequence[str]
+    lingers: bool
+    """Whether the container may serve a later run too."""
 
 
 class BuildRequest(ScriptRequest, frozen=True, kw_only=True):
@@ -124,6 +126,8 @@ class CompilerRequest(ScriptRequest, frozen=True, kw_only=True):
     cxxflags: Sequence[str]
     ldflags: Sequence[str]
     sanitize: Sequence[str]
+    has_fixed_address: bool
+    """Whether programs are linked to load at a fixed address."""
     helpers: str
     locks: str
     cores: str
@@ -268,6 +272,8 @@ class CellReport(msgspec.Struct, frozen=True, kw_only=True):
     missing_artifacts: list[str]
     opened_as_artifacts: OpenedFiles
     traffic: Traffic
+    left_behind: str
+    """In a container that lingers: a process, or a file outside the tree, that the run left."""
 
 
 class BuildReport(CellReport, frozen=True, kw_only=True):
@@ -383,6 +389,7 @@ def _common_parts(parts: "_Parts", status: int) -> dict[str, object]:
         "missing_artifacts": parts.items("missing-artifacts"),
         "opened_as_artifacts": parts.opened("opened-as-artifacts"),
         "traffic": read_traffic(parts.text("traffic")),
+        "left_behind": parts.text("left-behind").strip(),
     }
 
 

@@ -38,6 +38,7 @@ __asm__(".ident \\"{mark}{source}-as-c\\"");
 #endif
 """
 _CONFIGURE_MARK_HEADER = f'__asm__(".ident \\"{MARK}configure\\"");\n'
+_FIRST_WITH_LOWER_HEAP = {"gcc": 14, "clang": 17}
 _LANGUAGE_OF_WRAPPER: dict[str, Literal["c", "c++"]] = {"cc": "c", "cxx": "c++"}
 
 
@@ -170,6 +171,7 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
             cxxflags=settings.cxxflags,
             ldflags=(*settings.ldflags, *self._driver_stub_flags()),
             sanitize=cell.flags.sanitize,
+            has_fixed_address=_needs_fixed_address(cell),
             helpers=self.helpers,
             locks=self.locks,
             cores=str(self.cores),
@@ -199,6 +201,18 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
         if not toolchain.installs_cuda:
             return ()
         return (f"-Wl,-rpath-link,{toolchain.cuda_home}/lib64/stubs/for-linker",)
+
+
+def _needs_fixed_address(cell: CellSpec) -> bool:
+    """Say whether a sanitizer of the cell keeps its heap where a kernel may load a program.
+
+    With 32 bits of randomisation, as on Ubuntu 24.04, one start in four would crash.
+    """
+    if not {"address", "leak"}.intersection(cell.settings.sanitize):
+        return False
+    toolchain = cell.toolchain
+    major_version = (toolchain.compiler_version or "0").partition(".")[0]
+    return int(major_version) < _FIRST_WITH_LOWER_HEAP[toolchain.compiler_kind]
 
 
 def _for_host_compiler(flags: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +14,7 @@ from pipelines.cluster import CLUSTER_TYPES
 from pipelines.cluster.apptainer import EXPORT, Apptainer
 from pipelines.cluster.launchers import Node
 from pipelines.cluster.nodes import (
+    SECONDS_FOR_IMAGE,
     Nodes,
     NodeSupplies,
     describe_nodes,
@@ -20,13 +22,13 @@ from pipelines.cluster.nodes import (
     wait_until_all_answer,
 )
 from pipelines.cluster.remote import RemoteNodes
-from pipelines.errors import CannotHonour
+from pipelines.errors import CannotHonour, MachineError
 from pipelines.runner.sites.base import SiteSetup
 from pipelines.runner.sites.cell.delivery import inline
 from pipelines.runner.sites.cell.facts import Facts
 from pipelines.runner.sites.cell.user import container_for
 from pipelines.runner.spec.launch import LaunchSpec
-from pipelines.support.stop import Stop
+from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import count
 from pipelines.support.threads import side_by_side
 
@@ -84,14 +86,18 @@ def allocate(setup: SiteSetup, project_folder: Path, stop: Stop) -> Iterator[All
         announce=activity.announce,
     )
 
-    def export_image(into: IO[bytes]) -> None:
+    def export_image(limited: Stop, into: IO[bytes]) -> None:
         activity.step = "sending the image"
-        setup.engine.run_once(setup.image, EXPORT, into.write, stop)
+        setup.engine.run_once(setup.image, EXPORT, into.write, limited)
 
     with CLUSTER_TYPES[request.cluster.type].open_nodes(request, supplies, stop) as nodes:
         wait_until_all_answer(nodes, request.start_timeout, stop)
         if apptainer and isinstance(nodes, RemoteNodes):
-            sent = apptainer.provide(nodes, export_image, stop)
+            try:
+                with stop.limited(SECONDS_FOR_IMAGE) as limited:
+                    sent = apptainer.provide(nodes, partial(export_image, limited), limited)
+            except TimedOut as error:
+                raise MachineError(f"sending the image {error.cause}", category="launch") from None
             setup.log.note(f"# the image was sent to {count(sent, 'node')}")
         facts = describe_nodes(nodes, lambda script: _as_rank(spec, apptainer, script), stop)
         yield Allocation(

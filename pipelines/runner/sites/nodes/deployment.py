@@ -18,6 +18,7 @@ from pipelines.runner.sites.base import Instrumentation, SiteLayout, SiteSetup
 from pipelines.runner.sites.nodes.allocation import Allocation
 from pipelines.runner.spec.launch import DEPENDENCIES_ON_NODES
 from pipelines.support.archives import Archive, new_archive, unpack
+from pipelines.support.files import temporary_folder
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
 from pipelines.support.text import duration
@@ -68,19 +69,19 @@ class Deployment:
         scripts = self._rank_scripts(command, logs_variables=is_first)
         preparation = self.instruments.preparation(self.layout)
 
-        with tempfile.TemporaryDirectory() as dependencies:
+        with temporary_folder() as dependencies:
 
             def send_to(node: Node) -> None:
                 with new_archive() as archive:
                     self._add_installs(archive, install)
-                    archive.add_path(DEPENDENCIES_ON_NODES, Path(dependencies))
+                    archive.add_path(DEPENDENCIES_ON_NODES, dependencies)
                     self._add_rank_script(archive, scripts[node.name])
                     allocation.nodes.put(node, archive.finish(), stop)
                 if preparation:
                     script = allocation.as_rank(preparation)
                     allocation.require_success("preparing the checks", node, script, stop)
 
-            self._copy_dependencies_from_image(Path(dependencies), stop)
+            self._copy_dependencies_from_image(dependencies, stop)
             side_by_side(send_to, allocation.nodes.nodes)
         self._deployed_command = command
         self._linked_install = install

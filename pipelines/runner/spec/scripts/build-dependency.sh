@@ -25,6 +25,10 @@ find_built() {
   find build -newer started ! -path '*/CMakeFiles/*' ! -type d "$@"
 }
 
+# A build that sees a repository may insist on asking git.
+if ! command -v git >/dev/null; then
+  rm -rf src/.git
+fi
 if [[ $builds_in_copy ]]; then
   cp -a src build
 else
@@ -34,9 +38,12 @@ fi
 PIPELINES_JOBS=$(nproc)
 export PIPELINES_JOBS SOURCE_DIR=$PWD/src INSTALL_DIR=$install_folder
 export PIPELINES_MAKE_NOTES=$PWD/.cell/state/make-notes
-if mpi_include_folders=$(mpicc --showme:incdirs 2>/dev/null); then
-  MPI_HOME=$(dirname "${mpi_include_folders%% *}")
-  export MPI_HOME
+# On Amazon Linux and Rocky, Open MPI's headers are not beside its libraries.
+if mpi_libraries=$(mpicc --showme:libdirs 2>/dev/null); then
+  mpi_headers=$(mpicc --showme:incdirs)
+  MPI_HOME=$(dirname "${mpi_libraries%% *}")
+  export MPI_HOME CPATH=${CPATH:+$CPATH:}${mpi_headers// /:}
+  export LIBRARY_PATH=${LIBRARY_PATH:+$LIBRARY_PATH:}${mpi_libraries// /:}
 fi
 mkdir -p "$INSTALL_DIR"/{bin,lib} .cell/state
 touch started

@@ -18,6 +18,7 @@ AUTOTOOLS = BuildSystem(
     some_tests=read_script(__file__, "autotools-some-tests.sh"),
     unrecognised=read_script(__file__, "autotools-unrecognised.sh"),
     option_records=("config.log",),
+    libdir_option="--libdir=${exec_prefix}/",
     dist_inputs=("Makefile.am",),
     dist="rm -f ./*.tar.gz; make dist-gzip; made=(./*.tar.gz)",
     logs=("config.log",),

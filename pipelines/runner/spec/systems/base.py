@@ -44,6 +44,8 @@ class BuildSystem(msgspec.Struct, frozen=True, kw_only=True):
     """The files of the build folder in which the system records its options."""
     variables: Mapping[str, str] = {}
     """The variables that a build's steps need so that `unrecognised` can work."""
+    libdir_option: str = ""
+    """The configure option that, followed by a name such as lib64, sets the libraries' folder."""
     dist: str = ""
     """Makes a source .tar.gz, and leaves its path in the array `made`."""
     dist_inputs: tuple[str, ...] = ()

@@ -21,5 +21,6 @@ CMAKE = BuildSystem(
     some_tests=define_run_tests(_CTEST) + read_script(__file__, "cmake-some-tests.sh"),
     unrecognised=read_script(__file__, "cmake-unrecognised.sh"),
     option_records=("CMakeCache.txt", "CMakeFiles/hidden-cache-entries.txt"),
+    libdir_option="-DCMAKE_INSTALL_LIBDIR=",
     logs=("CMakeFiles/CMakeConfigureLog.yaml", "CMakeFiles/CMakeError.log", "CMakeCache.txt"),
 )

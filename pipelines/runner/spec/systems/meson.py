@@ -23,6 +23,7 @@ MESON = BuildSystem(
         "meson-info/intro-buildoptions.json",
         "meson-logs/meson-log.txt",
     ),
+    libdir_option="--libdir=",
     dist_inputs=("meson.build",),
     dist="meson dist --no-tests --formats gztar; made=(meson-dist/*.tar.gz)",
     dist_needs_git=True,

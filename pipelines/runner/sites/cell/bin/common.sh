@@ -12,7 +12,8 @@
 #   environment       for the project's commands, as NAME=value
 #   tool_environment  for our own use of the cell's tools
 #   artifacts         globs of the files to send back
-declare cache helper_cc rebuilds_helpers locks preparation
+#   lingers           set if a later run may get this container, provided that it is like new
+declare cache helper_cc rebuilds_helpers locks preparation lingers
 declare -a environment tool_environment artifacts
 
 set -euo pipefail
@@ -35,6 +36,9 @@ prepare_cell() {
   mv "$incoming/bin" "$cell"
   mkdir -p "$state" "$cache" "$cell/bypassed" "$out"/{calls.d,reports,artifacts}
   (umask 0 && mkdir -p "$cache/ccache" && : >>"$locks") # cells may have different users
+  if [[ $user ]]; then # a ccache that ran without our settings leaves folders that are root's alone
+    find "$cache/ccache" -maxdepth 2 -type d ! -perm -777 -exec chmod a+rwx {} + 2>/dev/null || true
+  fi
   : >"$out/ccache"
   echo >"$out/step"
   if [[ ! -x $helpers/slot || $rebuilds_helpers ]]; then
@@ -45,18 +49,23 @@ prepare_cell() {
   if [[ $preparation ]]; then
     env "${tool_environment[@]}" "$BASH" -euo pipefail -c "$preparation"
   fi
+  if [[ $lingers ]]; then
+    stamp "$state/prepared"
+  fi
 }
 
 # run_step NAME FOLDER COMMAND [ARGUMENT…]: runs one of the project's commands as the user, and
 # notes its name, so that the report says which step failed.
-run_step() (
+# This shell's own messages are dropped: it would report a crash with a line of this file.
+run_step() { (
+  exec 2>&4 4>&-
   echo "$1" >"$out/step"
   cd "$2"
   # The command line is kept in "$@", since restore_environment may overwrite any variable.
   set -- "${as_user[@]}" env "${environment[@]}" "$BASH" -euo pipefail -c "$3" "$1" "${@:4}"
   restore_environment
   exec "$@" 3>&- 7>&- 8<&- </dev/null # without the report's descriptor and the observer's
-)
+); } 4>&2 2>/dev/null
 
 # Exports again what this script was started with. Our variables may have the names of some that
 # the image or the machine exports.
@@ -173,6 +182,21 @@ describe_bitcode() {
     "$(grep -aoE -m 1 'clang version [0-9]+\.[0-9]+\.[0-9]' "$1" | head -n 1)"
 }
 
+# Prints what the project's commands have left in a container that lingers, outside the tree.
+find_left_behind() {
+  if [[ ! $lingers ]]; then
+    return
+  fi
+  # An orphan is a child of the first process that is not of its session, and not yet dead.
+  grep -shE '\) [^Z] 1 [0-9]+ ([02-9]|1[0-9])' /proc/[0-9]*/stat
+  tail -qn +2 /proc/sysvipc/* 2>/dev/null
+  # The first three change whenever a file comes and goes in them.
+  find / /dev/shm -xdev \( -path /tmp -o -path /var/tmp -o -path /dev/shm \) -o \
+    \( -path "$root" -o -path "$cache" -o -path /proc -o -path /sys \) -prune -o \
+    -cnewer "$state/prepared" -print -quit
+  return 0
+}
+
 # send_report STATUS FOLDER [PATH…]: collects the artifacts from the folder, sends the report with
 # the paths, and ends the script with that status.
 send_report() {
@@ -188,6 +212,7 @@ send_report() {
     report_part opened-as-artifacts stop_watching
   fi
   report_part traffic print_traffic
+  report_part left-behind find_left_behind
   report_part calls find "$out/calls.d" -type f -exec cat {} +
 
   if ! tar -c --exclude=.cell/out/calls.d .cell/out "$@" >&3; then

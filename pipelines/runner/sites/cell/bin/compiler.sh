@@ -13,10 +13,12 @@
 #   marks          set if each object is to say in which language it was compiled
 #   keeps_symbols  set if nothing may be stripped
 #   notes_unused_code  set if coverage is measured, which must count the code that nothing calls
+#   has_fixed_address  set if programs must not be loaded at a random address
 #   helpers        the folder of slot and preprocess, if they could be built
 #   locks, cores   for slot.c
 #   ccache         its variables, as NAME=value; with none, it is off
-declare cell role cc cxx c_as_cxx marks keeps_symbols notes_unused_code helpers locks cores
+declare cell role cc cxx c_as_cxx marks keeps_symbols notes_unused_code has_fixed_address
+declare helpers locks cores
 declare -a cflags cxxflags ldflags sanitize ccache
 
 # takes_value FLAG: succeeds if the argument after this flag is its value, as in `-o a.out`.
@@ -375,6 +377,9 @@ elif [[ " $* " == *" -shared "* ]]; then
   fi
   exec "${slot[@]}" "$compiler" "${arguments[@]}"
 else
+  if [[ $has_fixed_address && " $* " != *" -static-pie "* && " $* " != *,-pie[\ ,]* ]]; then
+    arguments+=(-no-pie -Wno-unused-command-line-argument)
+  fi
   link_program
   # job.sh makes this file when it wants to know whether a new test program is ever run.
   if [[ -e $cell/out/linked ]]; then

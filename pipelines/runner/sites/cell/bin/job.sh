@@ -61,6 +61,34 @@ lay_out_tree() {
   fi
 }
 
+# sources_in FOLDER [TEST…]: prints the files of a copy of the sources that pass find's test.
+sources_in() {
+  find "$1" -path "$1/.git" -prune -o ! -type d "${@:2}" -printf '%P\0' | sort -z
+}
+
+# Takes the token from the tree that the job is about to work in. If the job never ends, a rule may
+# have left half a file, and so the next build starts from nothing.
+borrow_tree() {
+  if [[ -e $state/token ]]; then
+    sources_in src >"$state/sources"
+    mv "$state/token" "$state/borrowed-token"
+  fi
+}
+
+# Puts the token back, if the job has left the sources as they were. Files that it added are removed.
+give_back_tree() {
+  local copy
+  for copy in "${roots[@]}"; do
+    sources_in "$copy" ! -cnewer "$state/started" | comm -z -13 - "$state/sources" >"$state/altered"
+    if [[ -s $state/altered ]]; then
+      return
+    fi
+  done
+  sources_in src | comm -z -23 - "$state/sources" | (cd src && xargs -0 -r rm -f --)
+  find src -mindepth 1 -type d -empty -cnewer "$state/started" -delete
+  mv "$state/borrowed-token" "$state/token"
+}
+
 # describe_automake_test TRS_FILE: prints the fields of AutomakeTest in protocol.py, with a NUL after
 # each: the file's path, its results, the start and the end of the test, and some of its output.
 describe_automake_test() {
@@ -101,7 +129,12 @@ finish() {
     -exec grep -ahE "$summary_of_autotest" {} + >>"$out/test-logs"
   report_part automake-tests describe_automake_tests
   report_part binaries describe_binaries -newer "$state/started"
-  send_report "$status" "$folder"
+  (send_report "$status" "$folder")
+  status=$?
+  if [[ $has_ended && -e $state/borrowed-token ]]; then
+    give_back_tree
+  fi
+  exit "$status"
 }
 
 if [[ $is_first && $kept ]]; then
@@ -125,10 +158,21 @@ if [[ $watches_tests ]]; then
   : >"$out/linked" # while this exists, each link calls watch-program.sh
 fi
 
+rm -f "$state/borrowed-token"
+if [[ $kept == "$root" ]]; then
+  borrow_tree
+fi
 give_to_user .
+has_ended='' # set once the command has ended by itself
 stamp "$state/started"
 trap finish EXIT
 if [[ $watches ]]; then
   start_watching
 fi
-run_step job "$folder" "$command" "${make_options[@]}"
+status=0
+run_step job "$folder" "$command" "${make_options[@]}" || status=$?
+case $status in
+  129 | 130 | 137 | 143) ;; # SIGHUP, SIGINT, SIGKILL and SIGTERM
+  *) has_ended=1 ;;
+esac
+(exit "$status")

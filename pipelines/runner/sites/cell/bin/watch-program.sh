@@ -5,10 +5,14 @@
 # $cell is the path of the cell's .cell folder.
 declare cell
 
-if [[ ! -f $1 || ! -p $cell/state/ask ]]; then
+if [[ ! -f $1 ]]; then
   exit 0
 fi
 program=$(realpath -- "$1")
+if [[ ! -p $cell/state/ask ]]; then # there is no observer
+  printf '%s\0' "$program" >>"$cell/out/linked"
+  exit 0
+fi
 
 # These are the observer's pipes, which watch.sh has made. Opening one both ways never blocks.
 exec 7<>"$cell/state/ask" 8<>"$cell/state/ready"

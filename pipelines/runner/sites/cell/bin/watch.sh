@@ -25,7 +25,9 @@ start_watching() {
     <"$watch_folder/ask" 3>"$watch_folder/ready" >"$watch_folder/opened" 2>/dev/null &
   observer=$!
   exec 7>"$watch_folder/ask" 8<"$watch_folder/ready"
-  read -r <&8 || true # stop_watching deals with an observer that has failed
+  if ! read -r <&8; then # stop_watching deals with an observer that has failed
+    rm "$watch_folder"/{ask,ready} # or watch-program.sh would wait for its answer
+  fi
 }
 
 # Ends the observer, and prints its list. If it has failed, every file is listed as not watched.
