@@ -185,13 +185,13 @@ describe_bitcode() {
 # Prints what the project's commands have left in a container that lingers, outside the tree.
 find_left_behind() {
   if [[ ! $lingers ]]; then
-    return
+    return 0
   fi
   # An orphan is a child of the first process that is not of its session, and not yet dead.
   grep -shE '\) [^Z] 1 [0-9]+ ([02-9]|1[0-9])' /proc/[0-9]*/stat
   tail -qn +2 /proc/sysvipc/* 2>/dev/null
-  # The first three change whenever a file comes and goes in them.
-  find / /dev/shm -xdev \( -path /tmp -o -path /var/tmp -o -path /dev/shm \) -o \
+  # The first few change whenever a temporary file comes and goes.
+  find / /dev/shm -xdev -regex '/\(tmp\|var\|var/tmp\|dev/shm\)?' -o \
     \( -path "$root" -o -path "$cache" -o -path /proc -o -path /sys \) -prune -o \
     -cnewer "$state/prepared" -print -quit
   return 0
