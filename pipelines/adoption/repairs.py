@@ -57,6 +57,9 @@ _NEEDS_OTHER_GPUS = re.compile(
 _ERROR_OF_NEWER_GCC = re.compile(
     r"error: .*\[-W(error|implicit-|incompatible-pointer|int-conversion|return-mismatch)"
 )
+_NEEDS_KERNEL_TREE = re.compile(r"/lib/modules/[^/\s]+/build/?: No such file")
+# The top make's "make: *** [Makefile:59: driver] Error 2".
+_FAILED_GOAL = re.compile(r"^make: \*\*\* \[\S+:\d+: (\S+)\] Error", re.MULTILINE)
 
 _MOST_PRESETS = 3
 
@@ -81,6 +84,7 @@ def repairs_for(situation: Situation) -> Iterator[Repair]:
         yield from _mark_gpu_tests(situation, situation.failure)
         yield from _turn_on_cuda(situation, situation.failure)
         yield from _compile_something(situation, situation.failure)
+        yield from _leave_out_kernel_module(situation)
         yield from _add_cuda(situation)
         yield from _choose_gpus(situation)
         yield from _reach_mpi_or_header(situation)
@@ -201,6 +205,14 @@ def _compile_something(situation: Situation, failure: Result) -> Iterator[Repair
             yield _repair(
                 Edit(CONFIGURE_PATH, option, "without it, nothing is compiled", adds=True)
             )
+
+
+def _leave_out_kernel_module(situation: Situation) -> Iterator[Repair]:
+    """Have make pass over the goal that needs the running kernel's tree, which no image has."""
+    goal = _FAILED_GOAL.search(situation.log)
+    if goal and _NEEDS_KERNEL_TREE.search(situation.log) and situation.survey.system == "make":
+        comment = "leaves off a kernel module, which needs the tree of the running kernel"
+        yield _repair(Edit(CONFIGURE_PATH, f"--old-file={goal[1]}", comment, adds=True))
 
 
 def _add_cuda(situation: Situation) -> Iterator[Repair]:

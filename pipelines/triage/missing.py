@@ -122,6 +122,8 @@ _ERRORS: dict[str, Reader] = {
     rf"^(?:g?make(?:\[\d+\])?|\S*env): {_QUOTED}: No such file or directory": _any_program,
     # /usr/bin/perl: bad interpreter
     rf"{_NAME}: bad interpreter": _any_program,
+    # could not find git for clone of googletest-populate
+    rf"could not find {_NAME} for (?:clone|checkout) of": _any_program,
     # Can't exec "aclocal"
     rf"Can't exec {_QUOTED}": _any_program,
     # 'makeinfo' is missing on your system

@@ -128,3 +128,10 @@ def test_the_half_precision_and_nccl_headers_compile(checkout, version):
     checkout.hello(f"axes: {{cuda: {version}, language: [c, c++]}}\nsettings: {settings}")
     checkout.replace("main.c", "#include <stdio.h>", "#include <stdio.h>\n#include <cuda_fp16.h>\n#include <nccl.h>")  # fmt: skip
     checkout.run("build", "--matrix")
+
+
+def test_a_job_may_ask_where_its_memory_lies(checkout):
+    call = "return syscall(SYS_get_mempolicy, 0, 0, 0, 0, 0) && errno != ENOSYS;"
+    headers = "#include <errno.h>\n#include <sys/syscall.h>\nlong syscall(long, ...);\n"
+    checkout.hello("settings: {user: builder}\njobs: {unit: }")
+    checkout.write({"main.c": f"{headers}int main(void) {{ {call} }}\n"}).run("unit")

@@ -118,3 +118,11 @@ def test_a_cuda_project_gets_its_preset_and_a_job_for_the_gpu(checkout):
     done = checkout.json("init", "--try")
     assert [case["name"] for case in done.result("unit")["cases"]] == ["plain"]
     assert "asks for GPUs" in checkout.json("run", "gpu", status=3).result("gpu")["reason"]
+
+
+@pytest.mark.slow
+def test_try_leaves_off_a_kernel_module_and_says_so(checkout):
+    checkout.hello("jobs: [unit]\n")
+    driver = "all: driver hello\ndriver:\n\t$(MAKE) -C /lib/modules/$$(uname -r)/build modules\n"
+    checkout.write({"Makefile": driver + checkout.read("Makefile")}).run("init", "--try")
+    assert "--old-file=driver # leaves off a kernel module" in checkout.read("matrix.yaml")

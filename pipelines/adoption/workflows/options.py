@@ -11,7 +11,19 @@ from pipelines.adoption.workflows.plays import Call, Play
 MAKES = ("make", "gmake")
 
 _CMAKE_MODES = ("--build", "--install", "--workflow", "-E", "-P")
-_CMAKE_VALUED = ("-S", "-B", "-G", "-A", "-T", "-D", "-U", "-C", "--preset", "--install-prefix")
+_CMAKE_VALUED = (
+    "-S",
+    "-H",
+    "-B",
+    "-G",
+    "-A",
+    "-T",
+    "-D",
+    "-U",
+    "-C",
+    "--preset",
+    "--install-prefix",
+)
 _MESON_COMMANDS = (
     "compile",
     "test",
@@ -33,7 +45,7 @@ _NAMES_A_COMPILER = ("CC", "CMAKE_C_COMPILER", "--cc", "CXX", "CMAKE_CXX_COMPILE
 # What the cell decides, or what only changes how much a build prints.
 _NOT_THE_PROJECTS_CHOICE = re.compile(
     r"""
-      -[SBGAT].* | -W(no-)?dev | --fresh | --log-level | --no-warn-unused-cli | --install-prefix
+      -[SHBGAT].* | -W(no-)?dev | --fresh | --log-level | --no-warn-unused-cli | --install-prefix
     | CMAKE_INSTALL_(PREFIX|LIBDIR) | CMAKE_\w+_COMPILER_LAUNCHER | CMAKE_CUDA_(HOST_)?COMPILER
     | CMAKE_VERBOSE_MAKEFILE | CMAKE_EXPORT_COMPILE_COMMANDS | CMAKE_MAKE_PROGRAM
     | (--)?(prefix|libdir) | PREFIX | DESTDIR | CPP | V | VERBOSE | --(en|dis)able-silent-rules
@@ -80,7 +92,8 @@ def configuration_in(call: Call, play: Play, files: ProjectFiles) -> Configurati
     if call.program == "cmake" and not set(call.arguments) & set(_CMAKE_MODES):
         system, markers = "cmake", ["CMakeLists.txt"]
         arguments, paths = split_arguments(call.arguments, _CMAKE_VALUED)
-        source = call.absolute(value_of("-S", arguments) or next(iter(paths), "."))
+        named_source = value_of("-S", arguments) or value_of("-H", arguments)
+        source = call.absolute(named_source or next(iter(paths), "."))
         build_folder = call.absolute(value_of("-B", arguments) or ".")
         if value_of("--preset=", arguments) and not value_of("-B", arguments):
             build_folder = None

@@ -373,9 +373,9 @@ def _resource_options(resources: Resources) -> dict[str, Any]:
     """Return the host options that give a container the memory and devices that a run asks for."""
     options: dict[str, Any] = {
         "shm_size": resources.shm_size or _SHARED_MEMORY,
-        # Without it Docker refuses process_vm_readv, by which shared-memory transports copy. It
-        # reaches no process outside the container.
-        "cap_add": sorted({"SYS_PTRACE", *resources.capabilities}),
+        # Without these Docker refuses mbind, by which memory is placed on a NUMA node, and
+        # process_vm_readv, by which shared-memory transports copy. They reach no other container.
+        "cap_add": sorted({"SYS_NICE", "SYS_PTRACE", *resources.capabilities}),
         "devices": [f"{path}:{path}:rwm" for path in resources.devices] or None,
     }
     if resources.memory:

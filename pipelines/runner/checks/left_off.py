@@ -25,6 +25,8 @@ _CMAKE_FOUND = "FIND_PACKAGE_MESSAGE_DETAILS_"
 _CMAKE_FALSE = ("OFF", "FALSE", "NO", "N", "0")
 
 # "Run-time dependency json-c found: NO (tried pkgconfig)" or "Dependency ssl skipped: feature…"
+# The entries of CMake itself, and of its modules FetchContent and CTest.
+_CMAKES_OWN = ("CMAKE_", "FETCHCONTENT_", "COVERAGE_COMMAND", "MEMORYCHECK_")
 _MESON_LOOKUP = re.compile(
     r"^(?:\w+-time )?(?P<kind>[Dd]ependency|Library|Program) (?P<name>\S+).*?"
     r" (?:found: (?P<found>YES|NO)|skipped: feature)",
@@ -78,7 +80,7 @@ def _from_cmake(cache: str) -> Iterator[LeftOff]:
     # A package that was found may have looked for more of its own parts than there are.
     of_found = tuple(f"{name.lower().removesuffix('toolkit')}_" for name in found)
     for name, kind, value in entries:
-        if name.startswith("CMAKE_") or name.lower().startswith(of_found):
+        if name.startswith(_CMAKES_OWN) or name.lower().startswith(of_found):
             continue
         if kind != "INTERNAL" and value.endswith("-NOTFOUND"):
             yield LeftOff(_CMAKE_RESULT.sub("", name), NO_PACKAGE)
