@@ -395,6 +395,22 @@ class Mirror(Repository):
         return {"GIT_DIR": str(self.root)}
 
 
+def make_fixed_commit(folder: Path, tag: str) -> None:
+    """Make a folder a repository of one empty commit with a tag, alike on every machine."""
+    repository = Clone(folder)
+    repository.run("init", "-q", "--template=", "--object-format=sha1")
+
+    def store(kind: str, text: str) -> str:
+        return repository.run("hash-object", "-w", "-t", kind, "--stdin", stdin=text).strip()
+
+    who = "pipelines <pipelines@localhost> 946684800 +0000"
+    tree = store("tree", "")
+    commit = store("commit", f"tree {tree}\nauthor {who}\ncommitter {who}\n\nNot stamped\n")
+    tag_object = store("tag", f"object {commit}\ntype commit\ntag {tag}\ntagger {who}\n\n{tag}\n")
+    repository.run("update-ref", f"refs/tags/{tag}", tag_object)
+    repository.run("update-ref", "--no-deref", "HEAD", commit)
+
+
 class StagedEntry(NamedTuple):
     """An entry of git's index that differs from HEAD."""
 

@@ -22,6 +22,7 @@ def completions_for(situation: Situation) -> Iterator[Repair]:
     if not situation.has_packages_of_ci:  # There, what is left off is left off on purpose.
         yield from _install_what_was_left_off(situation)
     yield from _remove_unused_packages(situation)
+    yield from _stop_stamping(situation)
 
 
 def turn_on_what_ci_builds(situation: Situation) -> Iterator[Repair]:
@@ -37,6 +38,14 @@ def turn_on_what_ci_builds(situation: Situation) -> Iterator[Repair]:
         yield Repair(tuple(edits), may_tie=True)
     if len(edits) > 1:
         yield from (Repair((edit,), may_tie=True) for edit in edits)
+
+
+def _stop_stamping(situation: Situation) -> Iterator[Repair]:
+    """Keep the commit's id out of a build that asks git, so that a commit costs what it changed."""
+    config = situation.project.config.project
+    if config.git and config.stamp is None:
+        comment = "only jobs and releases see the real commit, so a new one rebuilds nothing"
+        yield Repair((Edit(("project", "stamp"), False, comment),), may_tie=True)
 
 
 def _name_of(option: str) -> str:

@@ -72,6 +72,8 @@ class ProjectConfig(Model, frozen=True, kw_only=True):
     another folder."""
     git: bool = False
     """True if the build asks git for the commit or the tags."""
+    stamp: bool | None = None
+    """False gives builds [a commit that never changes](builds.md#a-commit-that-never-changes)."""
 
 
 class Steps(Model, frozen=True, kw_only=True):

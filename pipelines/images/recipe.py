@@ -118,8 +118,8 @@ class Recipes:
         stage = self._first_stage(cell, "index", ["base-tools", *default_compiler.packages])
         return FileIndex(stage, self._catalogue.portable_names(family))
 
-    def _for_cell(self, cell: Cell) -> Stage:
-        """Return the last of the stages that all of a cell's jobs share."""
+    def below_compiler(self, cell: Cell) -> Stage:
+        """Return the stage that has a cell's tools and packages, and no compiler yet."""
         tools = self._toolchain(cell)
         early, late = _split_around_compiler(cell)
         stage = self._first_stage(cell, "tools", self._tools)
@@ -131,8 +131,13 @@ class Recipes:
             key = self._setup_key(early)
             stage = self._add_setup(stage, cell, "distro setup", as_setup, exports="", key=key)
         other_packages = [name for name in late.packages if name not in early.packages]
-        stage = self._add_packages(stage, cell, "packages", other_packages)
-        stage = self._add_compiler(stage, cell, tools)
+        return self._add_packages(stage, cell, "packages", other_packages)
+
+    def _for_cell(self, cell: Cell) -> Stage:
+        """Return the last of the stages that all of a cell's jobs share."""
+        tools = self._toolchain(cell)
+        _, late = _split_around_compiler(cell)
+        stage = self._add_compiler(self.below_compiler(cell), cell, tools)
         stage = self._add_instruments(stage, cell, tools)
         if tools.installs_cuda:
             extras = cell.settings.cuda_packages

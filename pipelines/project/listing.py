@@ -20,6 +20,9 @@ LINK = "l"
 REPOSITORY = ".git"
 """The name that stands for all the files of the snapshot's repository."""
 
+FIXED_COMMIT = "fixed "
+"""Starts the `repository` of a listing whose repository is made up, and never changes."""
+
 _SIZE_OFFSET = 1 + 64
 
 

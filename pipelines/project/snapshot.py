@@ -6,6 +6,7 @@ to find that nothing needs to be run.
 """
 
 import contextlib
+import copy
 import hashlib
 import os
 import posixpath
@@ -18,18 +19,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 import msgspec
 
 from pipelines import git
 from pipelines.errors import InputError
 from pipelines.project.flaws import FLAWS, Flaw, flaw_in
-from pipelines.project.listing import FILE, LINK, PROGRAM, Listing, content_in
+from pipelines.project.listing import FILE, FIXED_COMMIT, LINK, PROGRAM, Listing, content_in
 from pipelines.project.source_files import list_files
 from pipelines.support.archives import Archive
 from pipelines.support.debug import ignoring
-from pipelines.support.files import temporary_folder, write_whole
+from pipelines.support.files import building_folder, temporary_folder, write_whole
 from pipelines.support.text import comma_separated, digest
 
 _COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n", b"BC\xc0\xde")  # ELF, a static library, LLVM bitcode
@@ -75,7 +76,9 @@ class Sources:
     ) -> None:
         """`examine` is called once with each file's name, and returns None to leave it out."""
         self.warnings: list[str] = []
-        self._git_state = _GitState(folder) if with_git else None
+        real_state = _GitState(folder) if with_git else None
+        self._git_state: _GitState | _FixedCommit | None = real_state
+        self._with_fixed_commit: dict[str, Self] = {}
         self._oddities: dict[str, int] = {}
         states: dict[str, str] = {}
         for name in list_files(folder, self.warnings):
@@ -85,7 +88,7 @@ class Sources:
             states[name] = examined.state
             if examined.oddity is not None:
                 self._oddities[name] = examined.oddity
-        repository_digest = self._git_state.digest() if self._git_state else ""
+        repository_digest = real_state.digest() if real_state else ""
         self.listing = Listing(states, repository_digest)
         self._warn_of_outside_links()
         self._warn_of_flaws()
@@ -94,6 +97,15 @@ class Sources:
     def has_history(self) -> bool:
         """Whether runs are given the git repository too."""
         return self._git_state is not None
+
+    def with_fixed_commit(self, tag: str) -> Self:
+        """Return these sources with a repository of one commit, which has this tag and no file."""
+        if tag not in self._with_fixed_commit:
+            twin = copy.copy(self)
+            twin._git_state = _FixedCommit(tag)
+            twin.listing = Listing(self.listing.states, FIXED_COMMIT + tag)
+            self._with_fixed_commit.setdefault(tag, twin)
+        return self._with_fixed_commit[tag]
 
     @cached_property
     def suspects(self) -> dict[str, Flaw]:
@@ -137,7 +149,7 @@ class Snapshot(Sources):
 
         def examine_and_spool(name: str) -> _ExaminedFile | None:
             offset = spool.tell()
-            examined = _examine(folder, name, copy=spool.write)
+            examined = _examine(folder, name, sink=spool.write)
             self._extents[name] = _SpoolExtent(offset, spool.tell() - offset)
             return examined
 
@@ -186,12 +198,13 @@ class Snapshot(Sources):
     def add_repository(self, archive: Archive, prefix: str) -> None:
         """Add the sources' git repository to an archive, as `prefix`/.git."""
         with self._lock:
-            archive.add_path(f"{prefix}/.git", self._repository.export(self._scratch))
+            state = self._git_state or self._state_for_diff
+            archive.add_path(f"{prefix}/.git", state.export(self._scratch))
 
     @cached_property
-    def _repository(self) -> "_GitState":
-        """The repository that builds get, or else the one that only a job with `diff` does."""
-        return self._git_state or _GitState(self._folder)
+    def _state_for_diff(self) -> "_GitState":
+        """The repository that a job with `diff` gets, where builds get none."""
+        return _GitState(self._folder)
 
 
 @contextlib.contextmanager
@@ -249,9 +262,9 @@ def _read_stat_cache(path: Path) -> dict[str, _StatCacheEntry]:
 
 
 def _examine(
-    folder: Path, name: str, copy: Callable[[bytes], object] | None = None
+    folder: Path, name: str, sink: Callable[[bytes], object] | None = None
 ) -> _ExaminedFile | None:
-    """Hash a source, and pass its bytes to any `copy`. Return None if it is no file or link."""
+    """Hash a source, and pass its bytes to any `sink`. Return None if it is no file or link."""
     path = f"{folder}/{name}"
     try:
         mode = os.lstat(path).st_mode
@@ -265,8 +278,8 @@ def _examine(
             content = hashlib.sha256()
             while chunk:
                 content.update(chunk)
-                if copy:
-                    copy(chunk)
+                if sink:
+                    sink(chunk)
                 chunk = file.read(_CHUNK_BYTES)
             size = file.tell()
     except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
@@ -313,3 +326,18 @@ class _GitState:
                 git.stage(self._staged, self._folder, scratch)
             self._is_exported = True
         return scratch / ".git"
+
+
+class _FixedCommit:
+    """A repository that is the same whatever the sources are, for `stamp: false`."""
+
+    def __init__(self, tag: str) -> None:
+        self._tag = tag
+
+    def export(self, scratch: Path) -> Path:
+        """Return the .git of such a repository, which the first call makes under `scratch`."""
+        folder = scratch / "fixed"
+        if not folder.exists():
+            with building_folder(folder) as new:
+                git.make_fixed_commit(new, self._tag)
+        return folder / ".git"

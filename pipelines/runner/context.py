@@ -17,6 +17,7 @@ from pipelines.runner.checks.instruments import InstrumentSet, instruments_of
 from pipelines.runner.checks.places import SourceLocator
 from pipelines.runner.reuse.history import RunHistory
 from pipelines.runner.reuse.keys import RunKeys
+from pipelines.runner.reuse.once import OnceInCommand
 from pipelines.runner.reuse.reads import source_names
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.sites.base import SiteSetup
@@ -34,6 +35,9 @@ class RunInputs:
     image: str | None
     image_with_gdb: Callable[[], str | None]
     """Builds that image on first use."""
+    image_below_compiler: Callable[[], str]
+    """Gives the stage of the cell's image that has its packages, and no compiler yet."""
+    once: OnceInCommand
     snapshot: Snapshot
     build: Result | None
     """The result of the build in whose tree the run works."""

@@ -4,7 +4,9 @@ import contextlib
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import TypeVar
 
+from pipelines.config.model import ReleaseConfig
 from pipelines.engines.base import Engine
 from pipelines.images.file_index import Provider, best_of
 from pipelines.images.stages import Stage
@@ -24,6 +26,7 @@ from pipelines.runner.options import RunOptions
 from pipelines.runner.plan_images import PlanImages
 from pipelines.runner.reuse.caches import Caches
 from pipelines.runner.reuse.keys import RunKeys, RunOutputs
+from pipelines.runner.reuse.once import OnceInCommand
 from pipelines.runner.reuse.reads import ReuseRule
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.spec.model import RunSpec
@@ -32,6 +35,8 @@ from pipelines.runner.spec.resolver import Resolver
 from pipelines.support import secrets
 from pipelines.support.progress import Progress
 from pipelines.support.stop import Stop
+
+SomeSources = TypeVar("SomeSources", bound=Sources)
 
 
 class RunPreparer:
@@ -52,6 +57,7 @@ class RunPreparer:
         self.outputs: dict[object, RunOutputs] = {}
         """What each run that has ended left to later ones, by its id."""
         self._specs: dict[Run, RunSpec] = {}
+        self._once = OnceInCommand()
         self._exits = contextlib.ExitStack()
 
     @cached_property
@@ -85,7 +91,8 @@ class RunPreparer:
         project = self.project
         matrix_file = os.path.relpath(project.file, project.root)
         rule = ReuseRule(run.job.path_filter, project.source_prefix, matrix_file)
-        return RunKeys(self.spec(run), sources.listing, rule, image_identity, self.outputs)
+        listing = self._seen_by(run, sources).listing
+        return RunKeys(self.spec(run), listing, rule, image_identity, self.outputs)
 
     def inputs(
         self, run: Run, image: str | None, build: Result | None = None, against: str | None = None
@@ -98,7 +105,9 @@ class RunPreparer:
             history=self.caches.history,
             image=image,
             image_with_gdb=partial(self.image_with_gdb, run),
-            snapshot=self.snapshot,
+            image_below_compiler=partial(self._image_below_compiler, run),
+            once=self._once,
+            snapshot=self._seen_by(run, self.snapshot),
             build=build,
             spec_of_build=self.spec(run.build) if build and run.build else None,
             against=against,
@@ -129,6 +138,28 @@ class RunPreparer:
         if self.spec(run).is_remote and not below:  # those nodes have their own gdb
             return None
         return self.images.builder.request(self.resolver.with_gdb(run.cell, below)).result()
+
+    def _image_below_compiler(self, run: Run) -> str:
+        assert run.cell is not None
+        return self.images.builder.request(self.resolver.below_compiler(run.cell)).result()
+
+    def _seen_by(self, run: Run, sources: SomeSources) -> SomeSources:
+        """Return the sources as a run gets them, which for a build depends on `stamp`."""
+        config = self.project.config
+        is_stamped = config.project.stamp is not False or not config.project.git
+        # Under --quick, jobs work in the build's own tree, and must find the real repository there.
+        if is_stamped or not run.is_build or self.options.releasing or self.options.quick:
+            return sources
+        return sources.with_fixed_commit(self._fixed_tag)
+
+    @cached_property
+    def _fixed_tag(self) -> str:
+        from packaging.version import Version  # most projects never need these
+
+        from pipelines.project.tags import tag_for
+
+        release = self.project.config.release or ReleaseConfig()
+        return tag_for(Version("0.0.0"), release.tag)
 
     def providers(self, cell: Cell, needs: Sequence[Choices]) -> dict[Choices, Provider]:
         """Find the package of the cell's distro for each need that has one."""

@@ -21,6 +21,7 @@ from pipelines.runner.building.reports import (
     note_branches,
     require_success,
 )
+from pipelines.runner.building.sharing import with_shared_phases
 from pipelines.runner.checks.claims.facts import require_claims
 from pipelines.runner.checks.claims.options import require_a_receiving_step, require_recognised
 from pipelines.runner.checks.diagnostics import COMPILER
@@ -178,6 +179,7 @@ class _CellBuilder:
         request = self._request(wrappers, update.mode, last)
 
         tree.forget()  # so that a build that is killed leaves no record
+        request = with_shared_phases(context, self.session, wrappers, request, self.stop)
         report, output = self._run(request, wrappers, last)
         tree.note_size(report.size)
         if self.is_trial and report.traffic.was_refused:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pipelines.project.listing import Listing
+from pipelines.project.listing import FIXED_COMMIT, REPOSITORY, Listing
 from pipelines.runner.checks.claims.facts import require_claims
 from pipelines.runner.checks.evidence import Evidence
 from pipelines.runner.context import RunContext
@@ -89,8 +89,12 @@ def _sources_in(record: TreeRecord, context: RunContext) -> Listing:
     """Find the sources of a tree. They may differ from the job's only in what no step opened."""
     keys = context.inputs.keys
     sources = context.inputs.history.find(record.sources)
-    opened = Reads(files=(record.read_by_configure | record.read_by_build).files)
-    if sources is None or keys.rule.first_change(sources, keys.sources, opened):
+    if sources is None:
+        raise TreeIsGone
+    opened = set((record.read_by_configure | record.read_by_build).files)
+    if sources.repository.startswith(FIXED_COMMIT):  # the job gets the real one in its place
+        opened.discard(REPOSITORY)
+    if keys.rule.first_change(sources, keys.sources, Reads(files=tuple(opened))):
         raise TreeIsGone
     return sources
 

@@ -49,10 +49,10 @@ class TreeIsGone(MachineError):
 class Session:
     """An open workspace, in which the scripts of cell/bin/ do a build's or a job's work."""
 
-    def __init__(self, setup: SiteSetup, workspace: Workspace, *, lingers: bool) -> None:
+    def __init__(self, setup: SiteSetup, workspace: Workspace, wanted: WorkspaceSpec) -> None:
         self.setup = setup
-        self._lingers = lingers and setup.engine.abilities.isolation
         self.workspace = workspace
+        self.wanted = wanted
         self.layout = SiteLayout(setup.spec, setup.cell, setup.cell.folders.root)
         self.opened_by_checks: list[OpenedFiles] = []
         """What was opened here to collect artifacts, and by the batches of checks."""
@@ -112,7 +112,7 @@ class Session:
             environment=wrappers.environment(Variables(values, environment.prepend)),
             tool_environment=environment,
             artifacts=tuple(artifacts),
-            lingers=self._lingers,
+            lingers=self.wanted.lingers and setup.engine.abilities.isolation,
         )
 
     def exchange(
@@ -193,8 +193,9 @@ class Session:
 def open_session(setup: SiteSetup, wanted: WorkspaceSpec, stop: Stop) -> Iterator[Session]:
     """Open a workspace. With --quick, the one that owns the tree stays for the next command."""
     lingers = wanted.owns_tree and setup.quick and not setup.instruments.alters_container
-    with setup.engine.workspace(replace(wanted, lingers=lingers), stop) as workspace:
-        yield Session(setup, workspace, lingers=lingers)
+    wanted = replace(wanted, lingers=lingers)
+    with setup.engine.workspace(wanted, stop) as workspace:
+        yield Session(setup, workspace, wanted)
 
 
 def failure_in(report: CellReport) -> RunFailure | None:

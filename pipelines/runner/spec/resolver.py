@@ -75,6 +75,9 @@ class Resolver:
         """Return the recipe of an image with a cell's tools and some `packages`."""
         return self._recipes.for_own_scripts(cell, packages)
 
+    def below_compiler(self, cell: Cell) -> Stage:
+        return self._recipes.below_compiler(cell)
+
     def with_gdb(self, cell: Cell, below: Stage | None = None) -> Stage:
         return self._recipes.with_gdb(cell, below)
 

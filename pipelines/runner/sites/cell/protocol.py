@@ -88,6 +88,30 @@ class BuildRequest(ScriptRequest, frozen=True, kw_only=True):
     option_records: Sequence[str]
     build_variables: Sequence[str]
     """More variables for its steps, as NAME=value. The cell's own win."""
+    shared: str = ""
+    """The folder in which cells leave phases for each other. It is empty if none is shared."""
+    bootstrap_key: str = ""
+    bootstrap_below_compiler: str = ""
+    configure_key: str = ""
+
+
+class PrepareRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Build the helpers, and no more."""
+
+    script = "prepare"
+    session: SessionRequest
+
+
+class BootstrapRequest(ScriptRequest, frozen=True, kw_only=True):
+    """Run a bootstrap for the cells that share it."""
+
+    script = "bootstrap"
+    session: SessionRequest
+    bootstrap: str
+    shared: str
+    bootstrap_key: str
+    mode: Mode = "fresh"
+    keeps_checkpoint: bool = True
 
 
 class JobRequest(ScriptRequest, frozen=True, kw_only=True):
@@ -302,9 +326,10 @@ class BuildReport(CellReport, frozen=True, kw_only=True):
         commands = {"bootstrap": request.bootstrap, "configure": request.configure}
         configures = compiles and request.mode == "fresh"
         blocks, block_size = map(int, parts.text("free-blocks").split())
+        configured = [parts.phase(name) for name in commands if configures and commands[name]]
         return cls(
-            **_common_parts(parts, status),  # type: ignore[arg-type]
-            configured=[parts.phase(name) for name in commands if configures and commands[name]],
+            **_common_parts(parts, status, configured),  # type: ignore[arg-type]
+            configured=configured,
             compiled=parts.phase("compile") if compiles else None,
             written_outside=parts.items("outside") if configures else [],
             unrecognised=parts.text("unrecognised").splitlines() if compiles else None,
@@ -378,7 +403,10 @@ class BatchResult(msgspec.Struct, frozen=True):
         return self.output.read_text(errors="replace")
 
 
-def _common_parts(parts: "_Parts", status: int) -> dict[str, object]:
+def _common_parts(parts: "_Parts", status: int, phases: Sequence[Phase] = ()) -> dict[str, object]:
+    traffic = read_traffic(parts.text("traffic"))
+    for phase in phases:  # one that is shared has run in another container
+        traffic |= phase.traffic
     return {
         "status": status,
         "step": parts.text("step").strip() or None,
@@ -388,7 +416,7 @@ def _common_parts(parts: "_Parts", status: int) -> dict[str, object]:
         "artifacts": parts.path("artifacts"),
         "missing_artifacts": parts.items("missing-artifacts"),
         "opened_as_artifacts": parts.opened("opened-as-artifacts"),
-        "traffic": read_traffic(parts.text("traffic")),
+        "traffic": traffic,
         "left_behind": parts.text("left-behind").strip(),
     }
 

@@ -37,6 +37,12 @@ class Traffic(msgspec.Struct, frozen=True, kw_only=True):
     was_refused: bool
     """Whether they tried to reach something, and could not."""
 
+    def __or__(self, other: "Traffic") -> "Traffic":
+        return Traffic(
+            went_outside=self.went_outside or other.went_outside,
+            was_refused=self.was_refused or other.was_refused,
+        )
+
 
 def read_traffic(printed: str) -> Traffic:
     """Read the output of PRINT_COUNTERS. Counters that are missing count as traffic."""

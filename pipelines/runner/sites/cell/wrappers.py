@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from pipelines.runner.sites.cell.delivery import Delivery, programs
 from pipelines.runner.sites.cell.protocol import (
@@ -16,6 +17,7 @@ from pipelines.runner.sites.cell.protocol import (
     CompilerRequest,
     NvccPassesRequest,
     NvccRequest,
+    ScriptRequest,
     WatchProgramRequest,
 )
 from pipelines.runner.spec.layout import BIN, OURS
@@ -153,6 +155,14 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
         for name, source in (("c-source.h", "c"), ("cxx-source.h", "c++")):
             delivery.add_program(name, _MARK_HEADER.format(mark=MARK, source=source))
         delivery.add_program("by-configure.h", _CONFIGURE_MARK_HEADER)
+
+    def seen_by_probes(self) -> list[ScriptRequest]:
+        """List the wrappers' inputs, less those that compiler.sh never applies during configure."""
+        compiler = self._compiler_request("c")
+        seen: list[ScriptRequest] = [replace(compiler, c_as_cxx=False, sanitize=(), ccache=())]
+        if self.cell.toolchain.nvcc:
+            seen.append(replace(self._nvcc_request(), ccache=()))
+        return seen
 
     def _compiler_request(self, language: Literal["c", "c++"]) -> CompilerRequest:
         """Make the inputs of compiler.sh, as $CC or as $CXX."""

@@ -1,6 +1,6 @@
 # Builds and installs the project in a cell, for building/build.py. It reports what each phase read
 # and wrote, which decides what a later run can reuse. The folders $cell, $state, $out and $incoming
-# are set by common.sh, and the functions that watch for opened files are in watch.sh.
+# are set by common.sh, and what a phase is, and how cells share one, is in phases.sh.
 #
 # It brings the build tree up to date in the mode that reuse/trees.py has chosen:
 #   fresh        everything, from the whole snapshot
@@ -15,7 +15,8 @@
 #
 # Among its inputs:
 #   token, last_token  the tree's token after this build, and before it
-#   keeps_checkpoint   set if a later build may be incremental
+#   configure_key      names all that configure is given, but for the sources and their bootstrap
+#   bootstrap_below_compiler  the key of what bootstrap.sh was asked to make, if anything
 #   unrecognised       a command that prints the options which configure did not know
 #   checks_options     set if such an option fails the build
 #   roots              the folders that hold a copy of the sources: src, and perhaps build
@@ -23,56 +24,12 @@
 #   option_records     more such files, in which the build system records its options
 #   build_variables    more variables for the steps, by which it is asked to do so
 declare mode token last_token keeps_checkpoint bootstrap configure unrecognised checks_options compile install
+declare shared bootstrap_key bootstrap_below_compiler configure_key
 declare -a roots options make_options logs option_records build_variables
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
-
-# Prints each file's inode, ctime and path. Unlike a file's mtime, its ctime cannot be set back.
-fingerprints() {
-  if [[ $keeps_checkpoint ]]; then
-    in_tree ! -type d -printf '%i:%C@ %P\0' | sort -z
-  fi
-}
-
-# Prints the paths that were made, changed or removed since the phase started. Those are the ones
-# with a fingerprint that is in only one of the two lists.
-changed_files() {
-  fingerprints | sort -z -m - "$state/before" | uniq -z -u | cut -z -d ' ' -f 2- | sort -z -u
-}
-
-# start_phase NAME: starts a part of the build of which the report tells what it opened, changed and
-# sent over the network.
-start_phase() {
-  phase=$1
-  mkdir "$out/$phase"
-  give_to_user .
-  fingerprints >"$state/before"
-  stamp "$state/$phase"
-  if [[ $mode != quick ]]; then
-    start_watching
-  fi
-}
-
-# end_phase LIST: ends the phase, and adds the files that it changed to a list.
-end_phase() {
-  local list=$1
-  if [[ $observer ]]; then
-    report_part "$phase/opened" stop_watching
-  else
-    : >"$out/$phase/opened"
-  fi
-  report_part "$phase/traffic" print_traffic
-  if ! changed_files >>"$list"; then
-    rm "$list" # half a list must not pass for a whole one
-  fi
-  phase=''
-}
-
-# announce_and_run NAME FOLDER COMMAND [ARGUMENT…]: runs a step under a heading in the log.
-announce_and_run() {
-  echo "==> $1"
-  run_step "$@"
-}
+# shellcheck source=phases.sh
+source "${0%/*}/phases.sh"
 
 # Gives the steps those of $build_variables that neither the image nor the cell sets.
 add_build_variables() {
@@ -96,28 +53,32 @@ start_fresh() {
     # A build may have left folders that cannot be written.
     in_tree -type d -exec chmod u+rwx {} \; && remove_all
   fi
-  mkdir build install
-  touch "$state"/{received,configured,built,configure.log}
-  update_sources src
+  lay_out_sources
   if [[ $bootstrap ]]; then
-    run_bootstrap
+    get_bootstrap
   fi
   if [[ ${roots[-1]} != src ]]; then
     cp -a src/. build # the project builds among its sources
   fi
   if [[ $configure ]]; then
-    run_configure
+    share_phase configure "${configure_key:+$configure_key-$bootstrap_key}" run_configure
   fi
+  exec 6<&- # the shared folder may now be removed
   find_written_outside >"$out/outside"
   if [[ $keeps_checkpoint ]]; then
     all_made | tar -cf "$state/checkpoint" --format=posix --no-recursion --null -T -
   fi
 }
 
-run_bootstrap() {
-  start_phase bootstrap
-  announce_and_run bootstrap src "$bootstrap"
-  end_phase "$state/configured"
+# Takes the bootstrap that was made below the compiler, or else shares one with like cells.
+get_bootstrap() {
+  if [[ $bootstrap_below_compiler && -d $shared/$bootstrap_below_compiler ]]; then
+    bootstrap_key=$bootstrap_below_compiler
+  fi
+  share_phase bootstrap "$bootstrap_key" run_bootstrap
+  if [[ ! -d $shared/$bootstrap_key ]]; then
+    configure_key='' # what it made is this cell's alone
+  fi
   # What it made in src is about to be in the other copy of the sources too, so list both.
   sed -z -i "p; s|^src/|${roots[-1]}/|" "$state/configured"
 }
@@ -129,18 +90,9 @@ run_configure() {
     install -D -m 644 -t hooks "$cell"/bin/hook.*
   fi
   : >"$state/configuring" # while this exists, compiler.sh and nvcc.sh take each call for a probe
-  announce_and_run configure build "$configure" "${options[@]}" 2>&1 |
-    tee "$state/configure.log" 7>&- # the observer ends only when nothing holds descriptor 7
+  announce_and_log configure build "$configure" "${options[@]}"
   rm "$state/configuring"
   end_phase "$state/configured"
-}
-
-# Prints one file that bootstrap or configure wrote elsewhere in the container, if there is any.
-# The container of a later build would lack it.
-find_written_outside() {
-  if [[ $in_image && ($bootstrap || $configure) ]]; then
-    find / -xdev -name __pycache__ -prune -o ! -type d -cnewer "$state/received" -print0 -quit || true
-  fi
 }
 
 # Prints the paths that any phase has changed, in order.
@@ -226,7 +178,7 @@ finish() {
   keep_generated_headers
   report_part kilobytes du -sk .
   report_part free-blocks stat -f -c '%a %S' .
-  rm -f "$state/configuring"
+  rm -f "$state"/{configuring,bootstrapping}
   echo "$token" >"$state/token"
   if [[ -d $out/compile ]]; then
     report_part binaries describe_binaries -newer "$state/compile"
@@ -247,7 +199,6 @@ rm -f "$state/token"
 prepare_cell
 rm -f "$state/make-notes"
 add_build_variables
-phase='' # the one that has started and not ended
 trap finish EXIT
 
 case $mode in

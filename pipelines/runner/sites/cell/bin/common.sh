@@ -64,7 +64,7 @@ run_step() { (
   # The command line is kept in "$@", since restore_environment may overwrite any variable.
   set -- "${as_user[@]}" env "${environment[@]}" "$BASH" -euo pipefail -c "$3" "$1" "${@:4}"
   restore_environment
-  exec "$@" 3>&- 7>&- 8<&- </dev/null # without the report's descriptor and the observer's
+  exec "$@" 3>&- 6<&- 7>&- 8<&- 9>&- </dev/null # without the report, the observer and our locks
 ); } 4>&2 2>/dev/null
 
 # Exports again what this script was started with. Our variables may have the names of some that

@@ -306,6 +306,9 @@ link_program() {
   fi
 }
 
+if [[ -e $cell/state/bootstrapping ]]; then # such a bootstrap depends on the cell's flags
+  echo "$0" >>"$cell/state/bootstrapping"
+fi
 read_arguments "$@"
 detect_probe
 leave_out_bypass

@@ -96,6 +96,9 @@ if [[ -e $cell/state/configuring ]]; then
   ccache=()
 fi
 
+if [[ -e $cell/state/bootstrapping ]]; then # such a bootstrap depends on the cell's flags
+  echo "$0" >>"$cell/state/bootstrapping"
+fi
 read_arguments "$@" "${flags[@]}"
 if [[ $action == other && ! $source ]]; then
   exec "$nvcc" "$@" # a question such as --version
