@@ -31,7 +31,7 @@ def _parse() -> argparse.Namespace:
     racing.add_argument("--commits", type=_positive, default=25, metavar="N")
     racing.add_argument("--seed", type=int, default=1)
     choosing = argparse.ArgumentParser(add_help=False, parents=[stored, racing])
-    usual = [name for name in CONTENDERS if name != "clean"]
+    usual = [name for name in CONTENDERS if name not in ("clean", "no-cache")]
     choosing.add_argument("--contender", nargs="+", choices=CONTENDERS, default=usual)
     table = modes.add_parser("ratios", parents=[stored, racing], help="the manual's table")
     table.add_argument("--replay", type=Path, metavar="REPOSITORY", help="add its last 4 commits")
@@ -40,6 +40,7 @@ def _parse() -> argparse.Namespace:
     mix.add_argument("--cuda", action="store_true", help="12 cells, with three CUDA versions")
     replay = modes.add_parser("replay", parents=[choosing], help="a repository's own commits")
     replay.add_argument("repository", type=Path, help="its working tree has the matrix.yaml")
+    modes.add_parser("main", parents=[choosing], help="this repository's own 18 cells")
     modes.add_parser("large", parents=[choosing], help="one edit among 1,500 small files")
     modes.add_parser("scale", parents=[stored], help="many cells, many files and a long log")
     modes.add_parser("tasks", parents=[stored], help="the other tasks, at two sizes")
@@ -68,6 +69,8 @@ def _measure(options: argparse.Namespace, folder: Path, figures: Figures) -> Non
 def _subjects(options: argparse.Namespace, folder: Path) -> list[subjects.Subject]:
     if options.mode == "replay":
         return [subjects.replayed(options.repository, folder / "replay", options.commits)]
+    if options.mode == "main":
+        return [subjects.main_job(folder / "main")]
     if options.mode == "large":
         return [subjects.large(folder / "large")]
     return [

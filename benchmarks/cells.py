@@ -44,7 +44,11 @@ class Cell:
     def step(self, name: str) -> str:
         in_source = name == "bootstrap" or self.spec.system.builds_in_copy
         folder = "$SOURCE_DIR" if in_source else "$BUILD_DIR"
-        return f"mkdir -p {folder}; cd {folder}; ({self.commands.get(name, ':')}\n)"
+        command = self.commands.get(name, ":")
+        if self.spec.as_cxx and name not in ("bootstrap", "configure"):
+            # make hands C files to the C++ compiler. clang++ warns of that, and g++ does not.
+            command = f'export MAKEFLAGS="CC=${{CXX// /\\\\ }}\\ -Wno-deprecated"\n{command}'
+        return f"mkdir -p {folder}; cd {folder}; ({command}\n)"
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,10 @@ def measure(options: argparse.Namespace, folder: Path, figures: Figures) -> None
 
     mix = options.commits, options.seed
     compare(
+        subjects.main_job(folder / "main"),
+        Ratio("the main job, cold, against bake", "cold", "toolkit", "bake"),
+    )
+    compare(
         subjects.large(folder / "large"),
         Ratio("one edit in 1,500 files, against a clean build", SOURCE, "toolkit", "clean"),
         Ratio("the same with --quick, against ninja", SOURCE, "quick", "floor"),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.debian import fetch_source
 from benchmarks.processes import BenchmarkError, run
-from benchmarks.project import Project
+from benchmarks.project import Project, commit_all
 
 HEADER = "a header"
 SOURCE = "a source file"
@@ -149,6 +149,15 @@ def large(folder: Path, files: int = 1500, edits: int = 5) -> Subject:
         changes.append(Change(SOURCE, partial(_append, texts), function))
     title = f"{files:,} small files, cmake, 1 cell"
     return Subject(title=title, checkout=folder, changes=changes, weights={}, with_tests=False)
+
+
+def main_job(folder: Path) -> Subject:
+    """Copy this repository's own plugin, for `build --matrix` in all of its 18 cells."""
+    root = Path(__file__).parent.parent
+    shutil.copytree(root / "examples", folder / "examples")
+    shutil.copy(root / "matrix.yaml", folder)
+    commit_all(folder)
+    return Subject(title="the main job", checkout=folder, changes=[], weights={}, with_tests=False)
 
 
 def replayed(repository: Path, folder: Path, commits: int) -> Subject:

@@ -56,7 +56,8 @@ class Archive:
         mirror = next((u for u in _run(*query, cwd="/").split() if u.endswith("/debian/")), None)
         if mirror is None:
             unavailable("apt has no Debian mirror")
-        lines = (f"{kind} {mirror} {self._suite} main\n" for kind in ("deb", "deb-src"))
+        lines = [f"{kind} {mirror} {self._suite} main\n" for kind in ("deb", "deb-src")]
+        lines.append(f"deb {mirror.rstrip('/')}-security {self._suite}-security main\n")
         (self._home / "sources.list").write_text("".join(lines))
         _run(*self._apt, "update", cwd=self._home)
         (self._home / "ready").touch()

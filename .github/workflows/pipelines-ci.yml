@@ -62,9 +62,17 @@ jobs:
           python -m pip install -r requirements.lock -e .
       - name: Check that the workflows match matrix.yaml
         run: pipelines workflows --check
+      - name: Fetch the base branch's results, for their times
+        uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: ${{ runner.temp }}/report/results.json
+          key: baseline:${{ github.base_ref || github.ref_name }}:${{ github.run_id }}
+          restore-keys: |
+            baseline:${{ github.base_ref || github.ref_name }}:
+            baseline:${{ github.event.repository.default_branch }}:
       - name: Plan
         id: plan
-        run: pipelines plan --github
+        run: pipelines plan --github --baseline "$RUNNER_TEMP/report/results.json"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: plan

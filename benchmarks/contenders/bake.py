@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import shutil
+import uuid
 
 from benchmarks.contenders.base import Contender
 from benchmarks.contenders.dockerfile import dockerfile
@@ -81,3 +82,12 @@ class BakeWithTrees(Bake):
     """Each cell's build tree stays in a cache mount too. It can go stale, but it is quicker."""
 
     _keeps_trees = True
+
+
+class BakeFromNothing(Bake):
+    """No layer and no ccache outlasts a commit, as in most projects' own workflows."""
+
+    def take_changes(self) -> None:
+        self.clean_up()
+        self.token = uuid.uuid4().hex[:12]
+        self.set_up()

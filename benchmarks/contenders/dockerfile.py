@@ -77,6 +77,7 @@ def _warmed_by(cell: Cell, cells: Sequence[Cell]) -> Cell | None:
     earlier = cells[: cells.index(cell)]
     flags = cell.spec.axes.get("flags")
     same_compiler = [other for other in earlier if other.spec.compiler == cell.spec.compiler]
+    same_compiler = [other for other in same_compiler if other.spec.as_cxx == cell.spec.as_cxx]
     same_flags = [other for other in same_compiler if other.spec.axes.get("flags") == flags]
     return next(iter(same_flags or same_compiler), None)
 

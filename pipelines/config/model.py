@@ -326,6 +326,10 @@ class Variant(Common, frozen=True, kw_only=True):
     """Changes that do not start it."""
     secrets: tuple[VariableName, ...] = ()
     """[Variables passed to it, and masked](reports.md#secrets)."""
+    split: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None
+    """[Deals its tests out](reports.md#splitting-a-suite) to this many runs."""
+    list_tests: str | None = None
+    """With `split`, for a `run` that reads `$PIPELINES_TESTS`: a command that prints the tests."""
     retries: Annotated[int, msgspec.Meta(ge=0, le=10)] | None = None
     """Tries after a failure. A pass on one is reported as flaky."""
     gpus: Literal["all"] | None = None

@@ -14,12 +14,19 @@ from pipelines.matrix.choice import Choice
 from pipelines.matrix.plan import Plan, Run, make_plan
 from pipelines.project.changes import changes_since
 from pipelines.project.project import Project
+from pipelines.results.deals import deals_for
 from pipelines.results.plans import PlannedRun, StoredPlan, stored_plan, write_plan
+from pipelines.results.result import Result
 from pipelines.results.storage import prepare_output
 
 
-def plan_for_event(project: Project, event: Event) -> tuple[Plan, StoredPlan]:
-    """Plan the event's runs, store the plan, and give the workflow its matrix of jobs."""
+def plan_for_event(
+    project: Project, event: Event, earlier: Sequence[Result] = ()
+) -> tuple[Plan, StoredPlan]:
+    """Plan the event's runs, store the plan, and give the workflow its matrix of jobs.
+
+    The work is balanced by the times of the `earlier` results.
+    """
     github = project.config.github
     base = event.merge_target(project.repository)
     changes = changes_since(project, base) if base else None
@@ -30,7 +37,8 @@ def plan_for_event(project: Project, event: Event) -> tuple[Plan, StoredPlan]:
     runs = [run for run in wanted.runs if run not in left_out]
     compared_with = wanted.base or event.previous_commit(project.repository)
     plan = Plan(wanted.tier, runs, wanted.why, compared_with)
-    shards = Runners(github).pack(runs)
+    seconds = {result.id: result.seconds for result in earlier if not result.cached}
+    shards = Runners(github).pack(runs, seconds=seconds)
 
     index_of = {run: index for index, run in enumerate(runs)}
     shard_indices = []
@@ -45,6 +53,7 @@ def plan_for_event(project: Project, event: Event) -> tuple[Plan, StoredPlan]:
         handed_over=sorted(handed_over),
         later=[number for number, shard in enumerate(shards, 1) if shard.received_builds],
         dependencies=pin_dependencies(project, runs),
+        deals=deals_for(runs, earlier),
         refresh=event.name == "schedule",
     )
     prepare_output(project.output)
@@ -55,7 +64,7 @@ def plan_for_event(project: Project, event: Event) -> tuple[Plan, StoredPlan]:
 
 def has_later_shards(project: Project) -> bool:
     """Say whether a job may take its build from another runner, and so must start later."""
-    return any(job.spec.runs_on and job.needs for job in project.matrix.variants)
+    return any((job.spec.runs_on or job.part) and job.needs for job in project.matrix.variants)
 
 
 def _left_out_runs(runs: Sequence[Run], config: Config, event: Event) -> dict[Run, str]:

@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pipelines.config.model import GitHub
 from pipelines.errors import InputError
 from pipelines.matrix.cells import Cell
-from pipelines.matrix.plan import Run, with_needs
+from pipelines.matrix.plan import Run, RunId, with_needs
 from pipelines.matrix.shards import connected, split
 from pipelines.support.text import comma_separated, count, digest
 
@@ -26,6 +27,14 @@ _HOSTED_LABEL = re.compile(r"ubuntu-(latest|slim|[\d.]+(-arm)?)")
 
 Labels = tuple[str, ...]
 """The `runs-on` of a GitHub job."""
+
+
+class _Lane(NamedTuple):
+    """What the runs of one shard have in common."""
+
+    labels: Labels
+    part: int
+    """The number of the part of split jobs that it does, or 0 for all other runs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,33 +153,46 @@ class Runners:
         runner_count = len({self.labels_of(run) for run in runs})
         return self.pack(runs, runner_count)
 
-    def pack(self, runs: Sequence[Run], most_jobs: int = 0) -> list[Shard]:
+    def pack(
+        self, runs: Sequence[Run], most_jobs: int = 0, seconds: Mapping[RunId, float] | None = None
+    ) -> list[Shard]:
         """Pack runs into at most this many jobs, by default `max-jobs`.
 
         A shard lists all that its runs need. It receives a build from that build's own runner, and
-        repeats any other need that belongs to another runner.
+        repeats any other need that belongs to another runner. `seconds` are the runs' last times.
         """
         most_jobs = most_jobs or self.github.max_jobs
-        runs_by_runner: dict[Labels, list[Run]] = {}
-        for run in runs:
-            runs_by_runner.setdefault(self.labels_of(run), []).append(run)
-        if len(runs_by_runner) > most_jobs:
-            cause = f"the plan needs {count(len(runs_by_runner), 'kind')} of runner"
+        runs_by_lane = self._by_lane(runs, spreads_parts=True)
+        if len(runs_by_lane) > most_jobs:
+            runs_by_lane = self._by_lane(runs, spreads_parts=False)
+        if len(runs_by_lane) > most_jobs:
+            cause = f"the plan needs {count(len(runs_by_lane), 'kind')} of runner"
             raise InputError(cause, f"Raise github.max-jobs from {most_jobs}.")
         _refuse_needs_across_architectures(runs)
 
-        work_by_runner: dict[Labels, list[Run]] = {}
-        for labels, own_runs in runs_by_runner.items():
+        work_by_lane: dict[_Lane, list[Run]] = {}
+        for lane, own_runs in runs_by_lane.items():
             needed = with_needs(own_runs)
-            work_by_runner[labels] = [run for run in runs if run in needed]  # in the plan's order
+            work_by_lane[lane] = [run for run in runs if run in needed]  # in the plan's order
 
-        job_counts = _share_out_jobs(work_by_runner, most_jobs)
+        job_counts = _share_out_jobs(work_by_lane, most_jobs)
         shards = []
-        for labels, work in work_by_runner.items():
-            for part in split(work, job_counts[labels]):
-                if part:
-                    shards.append(Shard(labels, part, self._builds_done_elsewhere(part, labels)))
+        for lane, work in work_by_lane.items():
+            for stretch in split(work, job_counts[lane], seconds):
+                if stretch:
+                    received = self._builds_done_elsewhere(stretch, lane)
+                    shards.append(Shard(lane.labels, stretch, received))
         return shards
+
+    def _by_lane(self, runs: Sequence[Run], *, spreads_parts: bool) -> dict[_Lane, list[Run]]:
+        """Group runs by their runner. A part of a split job that nothing needs may get its own."""
+        needed = {need for run in runs for need in run.needs}
+        runs_by_lane: dict[_Lane, list[Run]] = {}
+        for run in runs:
+            part = run.job.part if spreads_parts and run not in needed else None
+            lane = _Lane(self.labels_of(run), part.number if part else 0)
+            runs_by_lane.setdefault(lane, []).append(run)
+        return runs_by_lane
 
     def _runner_for_all(self, runs: Sequence[Run]) -> Labels | None:
         """Return the labels of a runner that can do every run, or None."""
@@ -179,10 +201,10 @@ class Runners:
             return None
         return special_runners.pop() if special_runners else self.default()
 
-    def _builds_done_elsewhere(self, runs: Sequence[Run], labels: Labels) -> frozenset[Run]:
-        """Return the builds among `runs` whose own runner is not that of `labels`."""
+    def _builds_done_elsewhere(self, runs: Sequence[Run], lane: _Lane) -> frozenset[Run]:
+        """Return the builds among `runs` that belong to another lane."""
         builds = [run for run in runs if run.is_build]
-        return frozenset(build for build in builds if self.labels_of(build) != labels)
+        return frozenset(build for build in builds if _Lane(self.labels_of(build), 0) != lane)
 
 
 def _is_hosted(labels: Labels) -> bool:
@@ -190,16 +212,14 @@ def _is_hosted(labels: Labels) -> bool:
     return len(labels) == 1 and bool(_HOSTED_LABEL.fullmatch(labels[0]))
 
 
-def _share_out_jobs(
-    work_by_runner: Mapping[Labels, list[Run]], most_jobs: int
-) -> dict[Labels, int]:
-    """Give each kind of runner one job, and each further job to the kind with the fullest jobs."""
+def _share_out_jobs(work_by_lane: Mapping[_Lane, list[Run]], most_jobs: int) -> dict[_Lane, int]:
+    """Give each lane one job, and each further job to the lane with the fullest jobs."""
     # A group of connected runs cannot be split, so more jobs than groups would be of no use.
-    group_counts = {labels: len(connected(work)) for labels, work in work_by_runner.items()}
+    group_counts = {lane: len(connected(work)) for lane, work in work_by_lane.items()}
     total_jobs = min(most_jobs, sum(group_counts.values()))
-    job_counts = dict.fromkeys(work_by_runner, 1)
+    job_counts = dict.fromkeys(work_by_lane, 1)
     for _ in range(total_jobs - len(job_counts)):
-        fullest = max(job_counts, key=lambda labels: group_counts[labels] / job_counts[labels])
+        fullest = max(job_counts, key=lambda lane: group_counts[lane] / job_counts[lane])
         job_counts[fullest] += 1
     return job_counts
 

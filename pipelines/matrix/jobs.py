@@ -1,5 +1,6 @@
 """Resolves the jobs of a file into their variants, and checks them."""
 
+import dataclasses
 import graphlib
 import re
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,17 @@ _JOB_NAME = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)
 _RESERVED_JOB_NAMES = ("install", "config")
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    """Which share of a split job's tests a variant runs."""
+
+    number: int
+    """From 1."""
+    of: int
+    whole: str | None
+    """The name of the variant that is split, if the job has variants."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class JobVariant:
     """One variant of a job. A job that lists no variants has one, whose `variant` is None."""
@@ -35,6 +47,7 @@ class JobVariant:
     needs: tuple[str, ...]
     when: Selector
     path_filter: PathFilter
+    part: Part | None = None
 
     @property
     def in_cell(self) -> bool:
@@ -63,7 +76,22 @@ def resolve_jobs(config: Config, axes: Axes, problems: Problems) -> dict[str, li
         for variant in jobs[name]:
             _check_variant(name, job, variant, problems)
             _check_references(variant, list(jobs), config, problems)
-    return {name: jobs[name] for name in _job_order(jobs, problems)}
+    return {name: _in_parts(jobs[name]) for name in _job_order(jobs, problems)}
+
+
+def _in_parts(variants: Sequence[JobVariant]) -> list[JobVariant]:
+    """Replace each variant that has `split` by its parts, which are named like "2/4"."""
+    parts = []
+    for variant in variants:
+        total = variant.spec.split or 1
+        if total == 1:
+            parts.append(variant)
+            continue
+        for number in range(1, total + 1):
+            name = f"{variant.variant or ''} {number}/{total}".lstrip()
+            part = Part(number=number, of=total, whole=variant.variant)
+            parts.append(dataclasses.replace(variant, variant=name, part=part))
+    return parts
 
 
 def _resolve_variant(
@@ -123,6 +151,7 @@ def _check_variant(name: str, job: JobConfig, variant: JobVariant, problems: Pro
     _check_keys_suit_kind(name, variant, keys, problems)
     _check_tools(name, spec, keys, problems)
     _check_command(name, variant, keys, problems)
+    _check_split(name, spec, problems)
     for line in spec.expect:
         if not line.strip() or "\n" in line.rstrip("\n"):
             problems.add(line, "each expect is a part of one line", "Write a list, a line an item.")
@@ -186,6 +215,13 @@ def _check_command(name: str, variant: JobVariant, keys: set[str], problems: Pro
         question = "" if name == "unit" else did_you_mean(name, ["unit"])
         fix = f"Give it run or nox. {question}".strip()
         problems.add(name, f'job "{name}" has nothing to run', fix)
+
+
+def _check_split(name: str, spec: Variant, problems: Problems) -> None:
+    if spec.split and spec.metrics:
+        problems.add(name, f'job "{name}" has metrics, and cannot be split', "Make it two jobs.")
+    if spec.list_tests and not spec.split:
+        problems.add(spec.list_tests, "only a job with split lists its tests", "Set split too.")
 
 
 def _check_output_paths(spec: Variant, problems: Problems) -> None:

@@ -60,7 +60,7 @@ _BUILD_KIND = JobKind(
 )
 _COMMAND_KIND = JobKind(
     name="command",
-    keys=_COMMAND_JOB_KEYS | _OUTPUT_KEYS | {"diff"},
+    keys=_COMMAND_JOB_KEYS | _OUTPUT_KEYS | {"diff", "split", "list-tests"},
     other_key_fix="It is for another kind of job.",
 )
 KINDS = (

@@ -37,6 +37,12 @@ class Run:
         return self.job.job, cell_id, self.job.variant
 
     @property
+    def whole(self) -> RunId:
+        """The id that the run would have if its job were not split."""
+        job, cell, variant = self.id
+        return job, cell, self.job.part.whole if self.job.part else variant
+
+    @property
     def is_build(self) -> bool:
         return self.job.job == BUILD
 
@@ -137,6 +143,13 @@ class Plan:
         wanted = with_needs(runs)
         return Plan(self.tier, [run for run in self.runs if run in wanted])
 
+    def unsplit(self, job: str) -> "Plan":
+        """Return a plan with only one part of a split job, which is to stand for the whole."""
+        first_of_whole: dict[RunId, Run] = {}
+        for run in self.runs:
+            first_of_whole.setdefault(run.whole if run.job.job == job else run.id, run)
+        return dataclasses.replace(self, runs=list(first_of_whole.values()))
+
 
 def make_plan(
     matrix: Matrix,
@@ -230,7 +243,11 @@ def _wanted_variants(matrix: Matrix, job: str | None, variant: str | None) -> li
     candidates = matrix.jobs[job]
     if variant is None:
         return candidates
-    matching = [candidate for candidate in candidates if candidate.variant == variant]
+    matching = [
+        candidate
+        for candidate in candidates
+        if candidate.variant == variant or (candidate.part and candidate.part.whole == variant)
+    ]
     if not matching:
         names = [candidate.variant for candidate in candidates if candidate.variant]
         raise InputError(f'job "{job}" has no variant "{variant}"', suggest(variant, names))

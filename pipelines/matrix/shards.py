@@ -1,10 +1,11 @@
 """Splits a plan over machines, so that each run is done once and images are built rarely."""
 
 import re
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipelines.errors import InputError
-from pipelines.matrix.plan import Run
+from pipelines.matrix.plan import Run, RunId
 
 # The axes that decide a cell's image, in the order by which cells are sorted into shards.
 _TOOLCHAIN_AXES = ("arch", "distro", "compiler", "language", "cuda")
@@ -21,17 +22,20 @@ def parse_shard(text: str) -> tuple[int, int]:
     raise InputError(f'--shard takes I/N, not "{text}"', "I counts from 1 to N, as in 2/4.")
 
 
-def split(runs: Sequence[Run], shards: int) -> list[list[Run]]:
+def split(
+    runs: Sequence[Run], shards: int, seconds: Mapping[RunId, float] | None = None
+) -> list[list[Run]]:
     """Split runs into exactly `shards` lists, in order. The last are empty if runs are few.
 
     A cell's runs stay together, as do runs that need each other. Cells are sorted by toolchain and
-    cut into even stretches, so a shard shares images and a compile cache.
+    cut into even stretches, so a shard shares images and a compile cache. Stretches are even by the
+    `seconds` that their runs last took, where those are known.
     """
     groups = sorted(connected(runs), key=_toolchain_order)
     shards_in_use = min(shards, len(groups))
     shard_of: dict[Run, int] = {}
-    for position, group in enumerate(groups):
-        shard = position * shards_in_use // len(groups)
+    weights = _weights(groups, seconds or {})
+    for group, shard in zip(groups, _cut_evenly(weights, shards_in_use), strict=True):
         for run in group:
             shard_of[run] = shard
 
@@ -39,6 +43,32 @@ def split(runs: Sequence[Run], shards: int) -> list[list[Run]]:
     for run in runs:
         runs_by_shard[shard_of[run]].append(run)
     return runs_by_shard
+
+
+def _weights(groups: Sequence[Sequence[Run]], seconds: Mapping[RunId, float]) -> list[float]:
+    """Estimate the time of each group. A run that is not known takes the median of the others."""
+    known = [seconds[run.id] for group in groups for run in group if run.id in seconds]
+    if not any(known):
+        return [1.0] * len(groups)
+    usual = statistics.median(known)
+    return [sum(seconds.get(run.id, usual) for run in group) for group in groups]
+
+
+def _cut_evenly(weights: Sequence[float], stretches: int) -> Iterator[int]:
+    """Cut a row of weights into stretches of like sums, none empty. Yield each weight's stretch."""
+    stretch = 0
+    taken = 0.0
+    left = sum(weights)  # of this stretch and the later ones
+    for position, weight in enumerate(weights):
+        later_stretches = stretches - stretch - 1
+        is_full = taken + weight / 2 > left / (later_stretches + 1)
+        must_move_on = len(weights) - position == later_stretches
+        if position and later_stretches and (is_full or must_move_on):
+            stretch += 1
+            left -= taken
+            taken = 0.0
+        taken += weight
+        yield stretch
 
 
 def connected(runs: Sequence[Run]) -> list[list[Run]]:

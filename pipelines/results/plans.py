@@ -64,6 +64,8 @@ class StoredPlan(msgspec.Struct, frozen=True, kw_only=True):
     """The numbers, from 1, of the shards that wait for such a build."""
     dependencies: dict[str, str] = {}
     """The commit of each dependency, so that all shards build the same code."""
+    deals: dict[str, dict[str, int]] = {}
+    """For each split job, the part of each test, so that all shards deal alike."""
     refresh: bool = False
     uncommitted: dict[str, str] | None = None
     """A hash of each uncommitted file. Only a plan that an earlier release has run has this."""

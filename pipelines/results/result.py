@@ -170,6 +170,20 @@ class LeftOut(msgspec.Struct, frozen=True):
     names: tuple[str, ...]
 
 
+class Share(msgspec.Struct, frozen=True, kw_only=True):
+    """The tests that one part of a split job was dealt, and what it knows of the others."""
+
+    whole: str | None
+    """The name of the variant that is split."""
+    number: int
+    parts: int
+    tests: tuple[str, ...]
+    all_tests: str
+    """A hash of the names of all the job's tests, as this part listed them."""
+    total: int
+    """How many those are."""
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """The outcome of one run, which is one job in one cell and variant."""
 
@@ -201,6 +215,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     """Whether --test can choose among `cases`."""
     only_tests: tuple[str, ...] = ()
     """The globs of --test. Such a result does not stand for the whole job."""
+    share: Share | None = None
     findings: tuple[Finding, ...] = ()
     tools: tuple[str, ...] = ()
     """The tools, such as the compiler or asan, that looked for findings in this run."""

@@ -1,6 +1,7 @@
 """The layout of .pipelines/, and the reading and writing of what is stored there."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -148,6 +149,15 @@ def read_result(path: Path) -> Result | None:
     if result.version > _newest_version(Result):
         return None
     return result
+
+
+def last_results(output: Path, runs: Iterable[RunId]) -> list[Result]:
+    """Read the results that these runs' jobs have left in their cells, of whatever variant."""
+    paths = set()
+    for job, cell, _variant in runs:
+        folder = output / (cell or HOST_FOLDER)
+        paths |= {*folder.glob(f"{job}.json"), *folder.glob(f"{job}.*.json")}
+    return [result for result in map(read_result, sorted(paths)) if result]
 
 
 def read_stored(path: Path, kind: type[T], noun: str) -> T:

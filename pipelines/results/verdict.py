@@ -8,6 +8,7 @@ from pipelines.config.model import Thresholds
 from pipelines.errors import ExitStatus
 from pipelines.matrix.plan import Run, RunId, describe
 from pipelines.results.coverage import Coverage, Totals
+from pipelines.results.deals import objections_to_shares
 from pipelines.results.findings import KnownFindings, merge_findings
 from pipelines.results.plans import PlannedRun, StoredPlan
 from pipelines.results.result import Result
@@ -98,6 +99,7 @@ def judge(plan: StoredPlan, results: Iterable[Result], gate: Gate | None = None)
         objections.append(f"{count(len(missing), 'planned run')} left no result: {_names(missing)}")
     if _leaves_out_all_work(plan):
         objections.append(f"nothing was built or tested, as {plan.left_out[0].why_left_out}")
+    objections += objections_to_shares(counted, needs_all_parts=bool(gate) and not missing)
     if gate:
         objections += _gate_objections(plan, gate)
         objections += _partial_run_objections(counted)

@@ -169,6 +169,7 @@ class Executor:
             tests=evidence.tests,
             selects_tests=spec.selects_tests,
             only_tests=spec.only_tests,
+            share=evidence.share,
             steps={name: round(at - started, 3) for name, at in evidence.step_times.items()},
             breaks_abi=evidence.breaks_abi,
             compiles=evidence.compiles,

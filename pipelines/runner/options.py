@@ -67,6 +67,8 @@ class RunOptions:
     """The builds whose files go to another runner, in the folder HAND_OVER."""
     pins: Mapping[str, str] = field(default_factory=dict)
     """The commits of the dependencies, if a stored plan has chosen them."""
+    deals: Mapping[str, dict[str, int]] | None = None
+    """The deals of split jobs, if a stored plan has made them."""
     home: Path | None = None
     """The user's own checkout, from which a dependency's path starts also in a clone of it."""
     cluster: str | None = None

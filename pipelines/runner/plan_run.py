@@ -123,11 +123,13 @@ class PlanRun:
                 self._share_tree(run, hit.keys, result)
 
     def _schedule(self, runs: Sequence[Run]) -> None:
+        has_own_copies = self._preparer.engine.abilities.isolation and not self._options.quick
         graph = {}
         for run in self._by_priority(runs):
             graph[run] = Task(
                 needs=run.needs,
                 group=self._preparer.files(run).lock,
+                company=run.whole if run.job.part and has_own_copies else None,
                 ready=self._request_image(run),
                 sleeps=run.is_build,
             )
@@ -272,6 +274,14 @@ class PlanRun:
             self._caches.send_tree(self._preparer.spec(run), keys, transfer, hand_over)
 
     def _recover_tree(self, job: Run, inputs: RunInputs, log: RunLog) -> RunInputs:
+        """Get the tree of a job's build back, once for all its parts. Return the job's inputs."""
+        if not job.job.part or self._options.quick:
+            return self._fetch_or_rebuild_tree(job, inputs, log)
+        recover = partial(self._fetch_or_rebuild_tree, job, inputs, log)
+        inputs.once.do(f"the tree for {job.whole}", recover, self._stop)
+        return self._inputs(job)
+
+    def _fetch_or_rebuild_tree(self, job: Run, inputs: RunInputs, log: RunLog) -> RunInputs:
         """Fetch the tree of a job's build, or else build again. Return the job's inputs then."""
         build = job.build
         assert build is not None

@@ -12,13 +12,14 @@ from pipelines.images.file_index import Provider, best_of
 from pipelines.images.stages import Stage
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.cuda_parts import cuda_package_of
-from pipelines.matrix.plan import Run
+from pipelines.matrix.plan import Run, describe
 from pipelines.matrix.provisions import Choices
 from pipelines.project.listing import Listing
 from pipelines.project.project import Project
 from pipelines.project.snapshot import Snapshot, Sources, list_with_stat_cache, take_snapshot
+from pipelines.results.deals import Deal, deals_for
 from pipelines.results.result import Result
-from pipelines.results.storage import RunFiles
+from pipelines.results.storage import RunFiles, last_results
 from pipelines.runner.checks.instruments import instruments_of
 from pipelines.runner.context import RunInputs
 from pipelines.runner.jobs import JOB_TYPES
@@ -30,7 +31,7 @@ from pipelines.runner.reuse.once import OnceInCommand
 from pipelines.runner.reuse.reads import ReuseRule
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.spec.model import RunSpec
-from pipelines.runner.spec.resolve import with_only_tests
+from pipelines.runner.spec.resolve import as_part, with_only_tests
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support import secrets
 from pipelines.support.progress import Progress
@@ -57,6 +58,7 @@ class RunPreparer:
         self.outputs: dict[object, RunOutputs] = {}
         """What each run that has ended left to later ones, by its id."""
         self._specs: dict[Run, RunSpec] = {}
+        self._deals: dict[str, Deal] = {}
         self._once = OnceInCommand()
         self._exits = contextlib.ExitStack()
 
@@ -84,8 +86,20 @@ class RunPreparer:
     def spec(self, run: Run) -> RunSpec:
         if run not in self._specs:
             spec = JOB_TYPES[run.job.kind.name].resolve(run, self.resolver)
-            self._specs[run] = with_only_tests(spec, self.options.only_tests.get(run.job.job, ()))
+            spec = with_only_tests(spec, self.options.only_tests.get(run.job.job, ()))
+            if run.job.part and not spec.only_tests:
+                spec = as_part(spec, run.job.part, self._deal(run))
+            self._specs[run] = spec
         return self._specs[run]
+
+    def _deal(self, run: Run) -> Deal:
+        """Return the deal of a split job: the stored plan's, or else one by the last results."""
+        whole = describe(run.whole)
+        if self.options.deals is not None:
+            return self.options.deals.get(whole, {})
+        if whole not in self._deals:
+            self._deals |= deals_for([run], last_results(self.project.output, [run.id]))
+        return self._deals[whole]
 
     def keys(self, run: Run, sources: Sources, image_identity: str | None) -> RunKeys:
         project = self.project

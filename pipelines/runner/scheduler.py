@@ -35,6 +35,8 @@ class Task(Generic[T]):
     """The tasks that must end first. A need that is not in the graph is taken to have passed."""
     group: Hashable
     """The tasks of a group take turns, under one lock."""
+    company: Hashable | None = None
+    """The tasks of a group that have the same company need not take turns."""
     ready: Future[Any] | None = None
     """Other work to wait for, such as the making of an image, unless a need has failed."""
     sleeps: bool = False
@@ -121,8 +123,9 @@ class Scheduler(Generic[T]):
         needs = [need for need in task.needs if need in self._graph]
         if not all(need in self._passed for need in needs):
             return False
-        if any(self._graph[name].group == task.group for name in self._running):
-            return False
+        for other in (self._graph[name] for name in self._running):
+            if other.group == task.group and (not task.company or other.company != task.company):
+                return False
         if not all(self._passed[need] for need in needs):
             return True  # The task will only report that, so `ready` does not matter.
         return task.ready is None or task.ready.done()
@@ -135,5 +138,7 @@ class Scheduler(Generic[T]):
             group = self._graph[name].group
             self._unfinished_by_group[group] -= 1
             # A lock is an open file, so a very large graph lets go of groups between their tasks.
-            if not self._unfinished_by_group[group] or len(self._locks) > _MOST_LOCKS:
+            is_in_use = any(self._graph[other].group == group for other in self._running)
+            is_done = not self._unfinished_by_group[group]
+            if is_done or (len(self._locks) > _MOST_LOCKS and not is_in_use):
                 self._locks.pop(group).release()

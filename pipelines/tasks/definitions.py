@@ -78,6 +78,7 @@ class PlanTask(flags.ChoiceFlags, flags.ShardFlag, flags.FileFlag, flags.JsonFla
     """List the runs that `ci --matrix` would do."""
 
     github = Switch("Plan for the workflow's event, and pack the runs into jobs.")
+    baseline = Option("PATH", "An earlier results.json, by whose times the work is balanced.")
     body = "planning:plan"
 
 

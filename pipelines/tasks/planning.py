@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from pathlib import Path
 
 import msgspec
 
@@ -17,8 +18,13 @@ from pipelines.project.project import Project
 from pipelines.report.explanation import explanation, explanation_text
 from pipelines.report.overviews import diff_text, matrix_json, matrix_text, plan_text
 from pipelines.report.style import Style
+from pipelines.results.deals import deals_for
 from pipelines.results.plans import stored_plan
+from pipelines.results.report import Report
+from pipelines.results.result import Result
+from pipelines.results.storage import read_stored
 from pipelines.runner.preview import resolve_jobs_of_cell, shell_commands
+from pipelines.support.debug import ignoring
 from pipelines.tasks import definitions
 from pipelines.tasks.common import choice_of, emit, plan_of, project_of, shard_of
 
@@ -69,11 +75,22 @@ def _compare_tiers(task: definitions.MatrixTask, project: Project, ref: str) -> 
 def plan(task: definitions.PlanTask) -> None:
     """Print the chosen runs, or with --github the event's. The JSON is what `ci --plan` reads."""
     project = project_of(task)
+    earlier = _earlier_results(task.baseline)
     if task.github:
-        planned, stored = plan_for_event(project, Event.current())
+        planned, stored = plan_for_event(project, Event.current(), earlier)
     else:
         whole_plan = plan_of(project, choice_of(task, every_cell=True))
         planned = shard_of(task, whole_plan)
         pins = pin_dependencies(project, planned.runs)
-        stored = msgspec.structs.replace(stored_plan(planned, project.commit), dependencies=pins)
+        deals = deals_for(planned.runs, earlier)
+        stored = stored_plan(planned, project.commit)
+        stored = msgspec.structs.replace(stored, dependencies=pins, deals=deals)
     emit(task, lambda: plain(stored), lambda: plan_text(planned, Style(sys.stdout)))
+
+
+def _earlier_results(baseline: str | None) -> list[Result]:
+    """Read a baseline's results. They only balance the work, so a first run may have none."""
+    if baseline:
+        with ignoring(InputError, doing="reading the baseline"):
+            return read_stored(Path(baseline), Report, "report").results
+    return []

@@ -81,6 +81,8 @@ def _run_once(task: RunFlags, job: str | None, variant: str | None, *, dry_run: 
     options = dataclasses.replace(options_of(task, project, job), scans_branches=job is None)
     choice = choice_of(task, every_cell=bool(task.shard))
     plan = shard_of(task, plan_of(project, choice, job, variant))
+    if job and options.only_tests.get(job):
+        plan = plan.unsplit(job)
     if task.against:
         plan = dataclasses.replace(plan, base=base_commit(project, task.against))
     if dry_run:
@@ -109,6 +111,7 @@ def _run_stored_plan(task: CiTask, project: Project, stored: StoredPlan) -> int:
         is_scheduled=stored.refresh or options.is_scheduled,
         scans_branches=True,
         pins=stored.dependencies,
+        deals=stored.deals,
         follows_registry=True,
     )
     if stored.shards:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.support import Checkout, small_disk, wait_until
 
 MATRIX = """\
-axes: {compiler: [%s]}
+axes: {compiler: [%s], twin: {first: , second: }}
 settings: {cflags: -DFLAG=%d, env: {NOTE: %d}}
 jobs: {unit: }
 """

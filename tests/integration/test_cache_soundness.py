@@ -62,10 +62,17 @@ def by_hand(client, api, checkout, compiler):
         api.remove_container(started["id"], force=True)
 
 
-def with_caches(checkout, cell):
-    statuses = tuple(each["status"] for each in checkout.json("unit", status=None).results)
-    installed = (checkout.path / ".pipelines" / cell / "install").exists()
-    return statuses, checkout.installed_output(cell) if installed else ""
+def with_caches(checkout, cell, *, twins=False):
+    """With `twins`, a second cell is built too, which shares the first's bootstrap and configure."""
+    cells = [cell, f"{cell}_twin-second"] if twins else [cell]
+    results = checkout.json("unit", *(["--matrix"] if twins else []), status=None).results
+    outcomes = set()
+    for each in cells:
+        statuses = tuple(result["status"] for result in results if result["cell"] == each)
+        installed = (checkout.path / ".pipelines" / each / "install").exists()
+        outcomes.add((statuses, checkout.installed_output(each) if installed else ""))
+    (outcome,) = outcomes
+    return outcome
 
 
 def pairs():
@@ -97,6 +104,7 @@ def test_any_sequence_of_edits_gives_what_a_clean_build_does(
         getattr(edits, name)()
         expected = by_hand()
         assert (expected[0] != OUTCOMES[0]) == name.startswith("break"), name
-        assert with_caches(checkout, compiler) == expected, sequence[max(0, number - 8) : number]
+        found = with_caches(checkout, compiler, twins=number % 3 == 0)
+        assert found == expected, sequence[max(0, number - 8) : number]
         if name.startswith("break"):
             edits.mend()

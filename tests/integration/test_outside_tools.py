@@ -5,8 +5,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
-from unittest import mock
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,8 +46,8 @@ def test_each_compute_sanitizer_takes_our_flags(cache, tmp_path, cuda):
     requirement = part.replace("{version}", cuda)
     folder = fetch_part(requirement, "amd64", cache, Activity(""), Stop(), refresh=False)
     (program,) = {path.resolve() for path in folder.rglob("compute-sanitizer/compute-sanitizer")}
-    job = mock.Mock(compute_sanitizer=["memcheck"], compute_sanitizer_options=("--leak-check", "full"))  # fmt: skip
-    script = f"report={tmp_path}/report\n{COMPUTE_SANITIZER.command(mock.Mock(spec=mock.Mock(job=job)))}"  # fmt: skip
+    job = SimpleNamespace(compute_sanitizer=["memcheck"], compute_sanitizer_options=("--leak-check", "full"))  # fmt: skip
+    script = f"report={tmp_path}/report\n{COMPUTE_SANITIZER.command(SimpleNamespace(spec=SimpleNamespace(job=job)))}"  # fmt: skip
     env = {"PATH": f"{program.parent}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-c", script, "launcher", "true"], env=env, timeout=120, check=False)
     # It opens its report only once it has read its flags.
@@ -73,21 +74,29 @@ def test_a_run_with_nodes_waits_for_the_addresses_of_another(client, api, cache,
         resources.close()
 
 
-def test_our_own_workflows_jobs_pass_as_a_user_with_no_ccache(tmp_path):
+@pytest.fixture
+def open_folder():
+    """Only root may enter pytest's own folders."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def test_our_own_workflows_jobs_pass_as_a_user_with_no_ccache(open_folder):
     """GitHub's runner is not root, and has neither ccache nor the programs of our ./invoke."""
     if os.geteuid():
         unavailable("this needs root, to become another user")
-    programs = tmp_path / "bin"
+    programs = open_folder / "bin"
     programs.mkdir()
     for path in Path("/usr/bin").iterdir():
         if path.name not in ("ccache", "mmdebstrap", "podman"):
             (programs / path.name).symlink_to(path)
-    home = tmp_path / "home"
+    home = open_folder / "home"
     shutil.copytree(ROOT, home / "checkout", ignore=shutil.ignore_patterns(".venv", ".*_cache", ".pipelines"))  # fmt: skip
     # The user may read anything, since this Python may be root's own; but write only their home.
     user = "--reuid=65534 --regid=65534 --clear-groups --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
     script = f"""
-        chown -R 65534 {home} && cd {home}/checkout && chmod a+x {tmp_path} {tmp_path.parent} {tmp_path.parent.parent}
+        chown -R 65534 {home} && cd {home}/checkout
         export HOME={home} TMPDIR={home} PYTHONPATH=$PWD CI=true PATH={Path(sys.executable).parent}:{programs}
         unset XDG_CACHE_HOME PYTEST_XDIST_WORKER
         setpriv {user} {shlex.quote(sys.executable)} -m pipelines run toolkit --variant unit --verbose

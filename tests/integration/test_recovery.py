@@ -118,7 +118,8 @@ def test_after_each_of_50_kills_the_next_command_gives_the_right_verdict(checkou
         if chance.random() < 0.1:
             answer.write({"news": str(chance.random())}).commit()
         if words[0] in ("report", "untested"):
-            checkout.run("ci" if words[0] == "report" else "build", status=None)
+            earlier = ["ci", "--against", "HEAD"] if words[0] == "report" else ["build"]
+            checkout.run(*earlier, status=None)
         before = (
             checkout.git("status", "--porcelain"),
             checkout.git("diff"),

@@ -85,7 +85,9 @@ def test_without_a_stamp_a_commit_rebuilds_nothing_and_a_job_sees_the_real_one(c
         project: {git: true, stamp: false}
         jobs: {show: {run: cat version; git rev-parse HEAD}}
     """)
-    checkout.replace("Makefile", "-o $@ $^\n", "-o $@ $^\n\tgit describe --dirty >version || true\n")
+    checkout.replace(
+        "Makefile", "-o $@ $^\n", "-o $@ $^\n\tgit describe --dirty >version || true\n"
+    )
     for is_cached in (False, True):
         commit = checkout.commit()
         done = checkout.json("ci")

@@ -28,6 +28,7 @@ JOB = COMMON | {
     "opened": "",
     "linked": "",
     "junit/offered": "",
+    "junit/dealt": "",
     "automake-tests": "",
     "test-logs": "",
 }

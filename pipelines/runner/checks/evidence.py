@@ -14,7 +14,15 @@ from typing import TypeVar
 from pipelines.errors import RunFailure
 from pipelines.results.coverage import LineHits
 from pipelines.results.left_off import LeftOff
-from pipelines.results.result import CompileCounts, Finding, LeftOut, Measurement, Stack, TestCounts
+from pipelines.results.result import (
+    CompileCounts,
+    Finding,
+    LeftOut,
+    Measurement,
+    Share,
+    Stack,
+    TestCounts,
+)
 from pipelines.runner.checks.tests.cases import ReadCase
 from pipelines.runner.reuse.reads import Reads
 from pipelines.support.text import count, encodable
@@ -47,6 +55,7 @@ class Evidence:
     """The step to blame if the run fails."""
     tests: TestCounts | None = None
     cases: Sequence[ReadCase] = ()
+    share: Share | None = None
     measurements: Sequence[Measurement] = ()
     compiles: CompileCounts | None = None
     left_off: Sequence[LeftOff] = ()
@@ -73,6 +82,7 @@ class Evidence:
             step=later.step or self.step,
             tests=later.tests or self.tests,
             cases=later.cases or self.cases,
+            share=later.share or self.share,
             measurements=later.measurements or self.measurements,
             compiles=later.compiles or self.compiles,
             left_off=later.left_off or self.left_off,

@@ -23,6 +23,7 @@ from pipelines.runner.checks.claims.objects import (
 from pipelines.runner.checks.evidence import Evidence, left_out
 from pipelines.runner.checks.instruments.base import Trace
 from pipelines.runner.checks.tests.results import read_test_results, require_that_tests_ran
+from pipelines.runner.checks.tests.shares import require_that_share_ran, share_in
 from pipelines.runner.context import RunContext
 from pipelines.runner.jobs.base import JobType
 from pipelines.runner.jobs.running import conclude_instruments, run_and_judge
@@ -34,6 +35,7 @@ from pipelines.runner.sites.cell.protocol import JobReport
 from pipelines.runner.sites.container import ContainerSite
 from pipelines.runner.spec.layout import BIN
 from pipelines.support.log import Expectations
+from pipelines.support.shell import assignments
 from pipelines.support.stop import Stop
 
 # "gcc" or "clang++-18" as a word of its own
@@ -73,8 +75,15 @@ def _open_base_site(base: RunContext, stop: Stop) -> Iterator[Site]:
 
 def _command(context: RunContext, only_tests: tuple[str, ...]) -> Command:
     job = context.spec.job
+    text = job.run or _test_step(context, chooses_tests=bool(only_tests))
+    files = {}
+    if context.spec.part and not only_tests:
+        text = _command_of_part(context)
+        lines = [f"{number} {name}\n" for name, number in context.spec.deal.items()]
+        files["deal"] = "".join(lines).encode()
     return Command(
-        text=job.run or _test_step(context, chooses_tests=bool(only_tests)),
+        text=text,
+        files=files,
         timeout=context.spec.timeout,
         arguments=() if job.run else context.cell.make_options,
         only_tests=only_tests,
@@ -82,6 +91,22 @@ def _command(context: RunContext, only_tests: tuple[str, ...]) -> Command:
         artifacts=job.artifacts,
         coverage_file=job.coverage_file or "",
     )
+
+
+def _command_of_part(context: RunContext) -> str:
+    """Write the bash that lists a split job's tests, and runs those of one part."""
+    spec = context.spec
+    cell = context.cell
+    assert spec.part is not None
+    folder = f"{cell.folders.root}/{BIN}"
+    inputs = assignments({"part": str(spec.part.number), "parts": str(spec.part.of)})
+    start = f"{inputs}source {shlex.quote(folder)}/deal.sh\n"
+    own_command = (spec.job.run or cell.settings.steps.test or "").rstrip()
+    if spec.job.list_tests:
+        return f'{start}run_listed {shlex.join([spec.job.list_tests, own_command])} "$@"'
+    if own_command:
+        return f"{start}run_googletest {shlex.quote(own_command)}"
+    return start + cell.system.some_tests
 
 
 def _test_step(context: RunContext, *, chooses_tests: bool) -> str:
@@ -110,6 +135,8 @@ def _judge(
     yield from describe_compiles(context, report, outcome.output)
     tests = read_test_results(spec, report, outcome.output, context.files.artifacts)
     yield Evidence(cases=tests.cases, tests=tests.counts)
+    share = share_in(report, spec.part) if spec.part else None
+    yield Evidence(share=share)
     yield left_out("they have no test", tests.empty_files)
     yield note_branches(context, report, site.wrappers, batches)
 
@@ -117,7 +144,12 @@ def _judge(
     record = tree_record(context) if site.has_build_tree else None
     if site.has_build_tree:
         yield from _check_objects(context, site, report)
-    require_that_tests_ran(spec, tests, report, record.scripts if record else ())
+    if share:
+        yield from require_that_share_ran(share, tests, must_record=not spec.job.list_tests)
+        if not share.tests:  # there are more parts than tests
+            return
+    else:
+        require_that_tests_ran(spec, tests, report, record.scripts if record else ())
     outcome.output.read_with(Expectations(spec.job.expect)).require()
 
     programs = report.opened.programs if report.opened else []

@@ -12,6 +12,7 @@ from pipelines.engines.base import Folders, Resources
 from pipelines.images.stages import Stage
 from pipelines.matrix.catalogue import Install
 from pipelines.matrix.cells import Toolchain
+from pipelines.matrix.jobs import Part
 from pipelines.matrix.plan import RunId
 from pipelines.results.result import PinnedDependency
 from pipelines.runner.spec.systems.base import BuildSystem
@@ -119,6 +120,9 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
     is_remote: bool = False
     """Whether it runs on machines of which its key knows nothing."""
     only_tests: tuple[str, ...] = ()
+    part: Part | None = None
+    deal: Mapping[str, int] = {}
+    """For a part of a split job: the number of the part that runs each known test."""
     tolerates_findings: bool = False
     """Whether the gate judges its findings, so that they do not fail the run."""
 

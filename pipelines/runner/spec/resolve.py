@@ -1,6 +1,6 @@
 """From a planned run to its RunSpec. Everything here is a pure function."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -19,6 +19,7 @@ from pipelines.images.environment import (
 from pipelines.images.stages import Stage
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Cell, Toolchain
+from pipelines.matrix.jobs import Part
 from pipelines.matrix.plan import Run
 from pipelines.runner.spec.instrumentation import InstrumentNeeds
 from pipelines.runner.spec.layout import BIN
@@ -195,6 +196,22 @@ def with_only_tests(spec: RunSpec, globs: tuple[str, ...]) -> RunSpec:
         fix = "A command of your own finds the globs in $PIPELINES_TESTS, one on each line."
         raise InputError(f'--test cannot choose among the tests of job "{spec.id[0]}"', fix)
     return replace(spec, only_tests=globs)
+
+
+def as_part(spec: RunSpec, part: Part, deal: Mapping[str, int]) -> RunSpec:
+    """Narrow a spec to one part of a split job. Raise InputError if it cannot be split."""
+    assert spec.cell is not None
+    job = spec.job
+    cause = f'job "{spec.id[0]}" cannot be split'
+    has_own_command = job.run or spec.cell.settings.steps.test
+    if job.list_tests and not (has_own_command and spec.selects_tests):
+        raise InputError(cause, "With list-tests, run must take its tests from $PIPELINES_TESTS.")
+    if has_own_command and spec.selects_tests and not job.list_tests:
+        raise InputError(cause, "Give it list-tests, a command that prints a test on each line.")
+    if not (job.run or spec.selects_tests):
+        fix = "Give it a run that is a GoogleTest program, or that reads $PIPELINES_TESTS."
+        raise InputError(cause, fix)
+    return replace(spec, part=part, deal=deal)
 
 
 def _without_policy(layer: Layer) -> Layer:

@@ -362,6 +362,8 @@ class JobReport(CellReport, frozen=True, kw_only=True):
     """The programs that it linked."""
     binaries: str
     junit: Path
+    dealt: list[str]
+    """In a part of a split job: those of `offered` that it took."""
     offered: list[str]
     """The tests among which --test chose."""
     automake_tests: list[AutomakeTest]
@@ -378,6 +380,7 @@ class JobReport(CellReport, frozen=True, kw_only=True):
             linked=parts.items("linked") if request.watches_tests else None,
             binaries=parts.text("binaries"),
             junit=parts.path("junit"),
+            dealt=parts.text("junit/dealt").splitlines(),
             offered=parts.text("junit/offered").splitlines(),
             test_logs=parts.text("test-logs"),
             automake_tests=[AutomakeTest(*fields[at : at + 4]) for at in range(0, len(fields), 4)],

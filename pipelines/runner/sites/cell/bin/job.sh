@@ -153,7 +153,7 @@ if [[ $coverage_file ]]; then
   rm -f -- "$folder/$coverage_file"
 fi
 mkdir "$out/junit"
-: >"$out/junit/offered" # is-chosen.sh adds to it
+touch "$out"/junit/{offered,dealt} # is-chosen.sh and deal.sh add to them
 if [[ $watches_tests ]]; then
   : >"$out/linked" # while this exists, each link calls watch-program.sh
 fi
