@@ -42,6 +42,11 @@ def base_of_change(project: Project, planned: str | None) -> str | None:
             return fork_point
         if fork_point:
             break
+    else:  # no branch is known to be the main one, so take what all of them have in common
+        tips = repository.run("for-each-ref", "--format=%(objectname)", "refs/heads").split()
+        common = repository.ask("merge-base", "--octopus", "HEAD", *tips)
+        if common and common != project.commit:
+            return common
     is_edited = repository.ask("diff", "--quiet", "HEAD", "--") is None
     return project.commit if is_edited else repository.commit("HEAD^") or project.commit
 

@@ -38,7 +38,8 @@ def cases_of(names: Iterable[str], cases: Iterable[Case]) -> dict[str, list[Case
     for name in names:
         first = bisect.bisect_left(in_order, f"{name}/")
         end = bisect.bisect_left(in_order, f"{name}0")  # the character after the slash
-        matching = [name] if name in by_name else in_order[first:end] or [name.rpartition("/")[2]]
+        last_part = name.rpartition("/")[2].strip()
+        matching = [name] if name in by_name else in_order[first:end] or [last_part]
         found[name] = [by_name[each] for each in matching if each in by_name]
     return found
 

@@ -1,5 +1,7 @@
 """`init` plays a project's own workflows, with the real act."""
 
+import textwrap
+
 import pytest
 
 from tests.support import matrix_of
@@ -108,6 +110,41 @@ def test_the_old_jobs_become_cells_jobs_and_one_called_workflow(project):
     project.replace("matrix.yaml", '# install: "git+URL@COMMIT"', "install: ci/build.sh")
     project.run("workflows")
     assert "call-other" in project.read(".github/workflows/pipelines-ci.yml")
+
+
+STEPS = {
+    "plain": ("- run: ./b/hello >log || { cat log; exit 1; }\n- run: cp b/hello /tmp/x; ls b/lib", None),
+    "compares": ("- run: ./b/hello >out && diff out expected", "`diff out expected`"),
+    "greps": ("- run: ./b/hello | grep -q c", "`grep -q c`"),
+    "tests": ('- run: test "$(./b/hello)" = 1', "`test "),
+    "negates": ("- run: '! ./b/hello --bad'", "`! ./b/hello`"),
+    "feeds": ("- run: ./b/hello <main.c", "runs hello"),
+    "is-clean": ("- run: git diff --exit-code", "`git diff`"),
+    "tolerates": ("- {run: cmake --build b --target lint, continue-on-error: true}", "runs cmake"),
+    "on-push": ("- {run: ctest --test-dir b, if: github.event_name == 'push'}", "for other events"),
+    "modes": ("- {run: ctest --test-dir b, env: {MODE: a}}\n- {run: ctest --test-dir b, env: {MODE: b}}", None),
+}  # fmt: skip
+
+
+def test_no_step_is_lost_in_silence(checkout):
+    workflow = "on: [push, pull_request]\nenv: {TZ: UTC, UNREAD: 1}\njobs:\n"
+    for name, (steps, _) in STEPS.items():
+        start = "- uses: actions/checkout@v4\n- run: cmake -B b && cmake --build b\n"
+        workflow += f"  {name}:\n    runs-on: ubuntu-24.04\n    steps:\n"
+        workflow += textwrap.indent(f"{start}{steps}\n", "      ")
+    checkout.hello(system="cmake").write({".github/workflows/ci.yml": workflow})
+    checkout.write({"knob.h": '#define KNOB "MODE"\n'})
+    (checkout.path / "matrix.yaml").unlink()
+    checkout.commit()
+    lines = checkout.run("init").out.splitlines()
+    for name, (_, reason) in STEPS.items():
+        (line,) = (line for line in lines if line.startswith(f"  {name}: "))
+        assert reason in line if reason else "copied" not in line
+    assert "    no source names UNREAD, so the cells do not set them" in lines
+    written = checkout.read("matrix.yaml")
+    assert [text in written for text in ("MODE=a", "MODE=b", "TZ: UTC", "--bad")] == [True] * 3 + [
+        False
+    ]
 
 
 @pytest.mark.slow

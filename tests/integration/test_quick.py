@@ -74,15 +74,28 @@ def test_no_job_finds_what_another_did_to_the_sources(checkout, system):
         jobs:
           alter: {{run: 'echo altered >{sources}/data'}}
           remove: {{run: 'rm {sources}/data'}}
+          close: {{run: 'chmod 700 {sources}/include'}}
           add: {{run: 'mkdir $SOURCE_DIR/added && touch $SOURCE_DIR/added/file'}}
           look: {{run: 'test ! -e $SOURCE_DIR/added && cat {sources}/data', expect: mine}}
         """,
         system,
     )
-    for job, mode in (("alter", "fresh"), ("remove", "fresh"), ("add", "quick")):
+    for job, mode in (
+        ("alter", "fresh"),
+        ("remove", "fresh"),
+        ("close", "fresh"),
+        ("add", "quick"),
+    ):
         checkout.run("run", job, "--quick")
         checkout.run("run", "look", "--quick")
         assert re.findall(r"# (\w+) build:", checkout.log("default"))[-1] == mode
+
+
+def test_the_target_of_a_rule_that_failed_is_made_again(checkout):
+    checkout.hello("jobs: {make: {run: make half}}")
+    checkout.write({"Makefile": checkout.read("Makefile") + "half:\n\ttouch $@; false\n"})
+    for _ in range(2):
+        checkout.run("run", "make", "--quick", status=1)
 
 
 WRITES_SLOWLY = {

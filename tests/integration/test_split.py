@@ -111,3 +111,21 @@ def test_parts_on_other_machines_take_one_build_and_one_deal(checkout, tmp_path)
             assert "came from the shared cache" in checkout.log("default", f"unit.{number - 1}-2")
         checkout.run("clean", "--caches", env=env)
     checkout.run("report", "--gate", "--plan", tmp_path / "plan.json")
+
+
+@pytest.mark.slow
+def test_automakes_other_checks_still_see_every_test(checkout):
+    lines = "TESTS += t/a t/b\ncheck-local:\n\ttest -z '$(TESTS)'\n"
+    with_scripts(checkout).hello("jobs: {unit: {split: 2}}", "autotools")
+    checkout.write({"Makefile.am": checkout.read("Makefile.am") + lines}).run("unit", status=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("program", "status"), [("true", 0), ("false", 1)])
+def test_meson_runs_tests_of_any_name(checkout, program, status):
+    lines = "".join(f"test('{name}', find_program('true'))\n" for name in ("read", "x[1]"))
+    lines += f"test('write / read', find_program('{program}'))\n"
+    checkout.hello("jobs: {unit: {split: 2}}", "meson")
+    checkout.write({"meson.build": checkout.read("meson.build") + lines})
+    dealt = shares(checkout.json("unit", status=status))
+    assert sorted(sum(dealt, [])) == ["hello", "read", "write / read", "x[1]"]  # noqa: RUF017

@@ -29,10 +29,10 @@ _NOT_A_PLAIN_LINUX_BUILD = re.compile(
     r"(?i)win(32|dows|ce)|msvc|mingw|cygwin|apple|darwin|android|bsd|emscripten|sunos|haiku"
     r"|cross|fuzz|coverage"
 )
-_READS_VARIABLES = r"\.(c|cc|cpp|cu|cmake|mk|ac)$|CMakeLists\.txt$|[Mm]akefile$"
-# 'getenv("MODE")', "$ENV{MODE}", "AC_ARG_VAR([MODE]", or in a makefile "MODE ?=" or "ifdef MODE"
+_READS_VARIABLES = r"\.(c|cc|cpp|cu|h|hpp|py|cmake|mk|ac)$|CMakeLists\.txt$|[Mm]akefile$"
+# '"MODE"', "$ENV{MODE}", "AC_ARG_VAR([MODE]", or in a makefile "MODE ?=" or "ifdef MODE"
 _VARIABLE_READ = re.compile(
-    r'getenv *\( *"(\w+)|\bENV\{(\w+)|AC_ARG_VAR\(\[?(\w+)|^(\w+) *\?=|^ifn?def +(\w+)',
+    r'"([A-Z_][A-Z\d_]*)"|\bENV\{(\w+)|AC_ARG_VAR\(\[?(\w+)|^(\w+) *\?=|^ifn?def +(\w+)',
     re.MULTILINE,
 )
 

@@ -33,8 +33,10 @@ def as_text(old: Import, cell_counts: Mapping[OldJob, int], copied_to: str | Non
         elif not jobs[0].workflow.event:
             yield f"{name} stays, as {jobs[0].reason}."
             continue
+        elif is_replaced:
+            yield f"{name} stays, as more than a change starts it:"
         else:
-            yield f"{name} stays:"
+            yield f"{name} stays, for the jobs that are not covered:"
         for job in jobs:
             yield printable(f"  {job.name}: {_fate(job, cell_counts.get(job, 0), copied_to)}")
             yield from (printable(f"    {note}") for note in job.notes)

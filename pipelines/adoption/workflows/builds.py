@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipelines.adoption.survey import Survey
@@ -17,6 +18,7 @@ from pipelines.adoption.workflows.options import (
     portable_text,
 )
 from pipelines.adoption.workflows.plays import Call, Play
+from pipelines.adoption.workflows.steps import may_fail, own_check, steps_of
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cuda_parts import cuda_package_of
 from pipelines.matrix.provisions import Provision
@@ -41,11 +43,14 @@ _HOUSEKEEPING = re.compile(
 )
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LIBS", "CUDAFLAGS")
 # The variables that libraries read as a test runs.
-_OF_A_RUNTIME = re.compile(r"(OMP|OMPI|PRTE|MPIR|UCX|FI|NCCL|GTEST|[AULT]B?SAN)_\w+")
+_OF_A_RUNTIME = re.compile(
+    r"(OMP|OMPI|PRTE|MPIR|UCX|FI|NCCL|GTEST|[AULT]B?SAN|LC|MALLOC|GLIBC)_\w+|TZ|LANG"
+)
 _SET_BY_THE_CELL = re.compile(
     r"(GITHUB|RUNNER|PIPELINES|ACTIONS|CCACHE|CUDA|LD)_\w+|(OMPI|MPICH)_(CC|CXX)|CUDA(HOST)?CXX"
-    r"|CC|CXX|CPP|CI|ACT|HOME|HOSTNAME|PWD|OLDPWD|SHLVL|BASH_ENV|MAKEFLAGS|VERBOSE|V|\w*PATH"
-    r"|\w+_DIR|DESTDIR|PREFIX|OS|DEBIAN_FRONTEND"
+    r"|CC|CXX|CPP|CI|ACT|HOME|HOSTNAME|PWD|OLDPWD|SHLVL|BASH_ENV|MAKEFLAGS|VERBOSE|V|TERM"
+    r"|(PKG_CONFIG_|LIBRARY_|CMAKE_PREFIX_|C|PYTHON|MAN)?PATH|(BUILD|SOURCE|INSTALL)_DIR|TMPDIR"
+    r"|DESTDIR|PREFIX|OS|DEBIAN_FRONTEND"
 )
 _OTHER_PACKAGE_MANAGERS = (
     "conda",
@@ -103,6 +108,7 @@ def read_builds(play: Play, survey: Survey, catalogue: Catalogue) -> Reading:
             continue
         build.facts += _variables(configuration.call, play, survey)
         build.facts = list(dict.fromkeys(build.facts))
+        reading.notes += _note_on_unread_variables([configuration.call, *later_calls], survey)
         reading.builds.append(build)
         if not_done:
             reading.reason = reading.reason or f"it also {not_done}"
@@ -238,31 +244,58 @@ def _add_commands(
     """Turn the calls after a configure into steps and jobs. Say what else they did, if anything."""
     writer = CommandWriter(configuration, play, survey.files)
     commands: list[Command] = []
-    others = []
+    variables_of_tests: dict[int, list[Fact]] = {}
+    others: list[str] = []
     translated = set()
-    for call in calls:
-        if call.is_event or is_housekeeping(call) or call.caller in translated:
-            continue
-        command = writer.command_for(call)
-        has_compiled = any(earlier.kind != "test" for earlier in commands)
-        if command and command.kind == "test" and "/" in call.argv[0] and not has_compiled:
-            continue  # A script that compiles is seen through, by its own calls.
-        if command:
+    for step in steps_of(calls):
+        check = own_check(step)
+        for call in step:
+            if call.is_event or is_housekeeping(call) or call.caller in translated:
+                continue
+            command = writer.command_for(call)
+            has_compiled = any(earlier.kind != "test" for earlier in commands)
+            is_program = bool(command and command.is_program)
+            if is_program and "/" in call.argv[0] and not has_compiled:
+                continue  # A script that compiles is seen through, by its own calls.
+            # Alone, such a program may fail where the step passes, or pass where it fails.
+            lacks_context = is_program and (check or others or "PIPELINES_HAS_INPUT" in call.env)
+            if not command or lacks_context or (has_compiled and may_fail(call)):
+                others.append(call.program)
+                continue
+            if command.kind == "test":
+                variables_of_tests[len(commands)] = list(_variables(call, play, survey))
             commands.append(command)
             translated.add(call.id)
-            if command.kind == "test":
-                build.facts += _variables(call, play, survey)
-        else:
-            others.append(call.program)
+        if check and commands:
+            others.append(check)
     if not commands:
         doing = f"runs {others[0]}" if others else "builds nothing"
         raise NotCovered(f"after its configure it {doing}")
+    _add_variables_of_tests(build, commands, variables_of_tests)
     _add_steps_and_jobs(build, list(dict.fromkeys(commands)))
 
     action = foreign_action(calls)
     if action:
         return f"uses {action}"
     return f"runs {comma_separated(dict.fromkeys(others))}" if others else None
+
+
+def _add_variables_of_tests(
+    build: Build, commands: list[Command], by_position: Mapping[int, list[Fact]]
+) -> None:
+    """Give the cell the variables that all tests had, and write the others into each command."""
+    for position, facts in by_position.items():
+        exports = []
+        for fact in facts:
+            is_common = all(fact in each for each in by_position.values())
+            if is_common or not fact.key.startswith("env."):
+                build.facts.append(fact)
+            else:
+                exports.append(f"{fact.key.removeprefix('env.')}={shlex.quote(str(fact.value))}")
+        if exports:
+            text = commands[position].text or _USUAL_STEPS[build.system][1]
+            text = f"(export {' '.join(exports)}\n{text})"
+            commands[position] = commands[position]._replace(text=text)
 
 
 def _add_steps_and_jobs(build: Build, commands: list[Command]) -> None:
@@ -318,3 +351,16 @@ def _variables(call: Call, play: Play, survey: Survey) -> Iterator[Fact]:
             continue
         if text:
             yield Fact(f"env.{name}", text)
+
+
+def _note_on_unread_variables(calls: Sequence[Call], survey: Survey) -> list[str]:
+    """Name the variables that a play's programs had, and that no cell gets."""
+    names = {name for call in calls if not call.is_event for name in call.env if name.isupper()}
+    unread = [
+        name
+        for name in sorted(names - {*_FLAG_VARIABLES, *survey.files.variables_read})
+        if not (_SET_BY_THE_CELL.fullmatch(name) or _OF_A_RUNTIME.fullmatch(name))
+    ]
+    if not unread:
+        return []
+    return [f"no source names {comma_separated(unread, 12)}, so the cells do not set them"]

@@ -44,6 +44,8 @@ class Command(NamedTuple):
     name: str = ""
     """The target's name."""
     runs_own_script: bool = False
+    is_program: bool = False
+    """Whether it calls a program or a script of the project, and not the build system."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,7 @@ class CommandWriter:
         subfolder = self._in_build(call.folder)
         if subfolder is not None:
             text = f"(cd {shlex.quote(subfolder)} && {text})" if subfolder else text
-            return Command("test", text, runs_own_script=runs_own_script)
+            return Command("test", text, runs_own_script=runs_own_script, is_program=True)
         folder = self.play.in_checkout(call.folder)
         build_folder = self.play.in_checkout(self.configuration.build_folder or "")
         if folder is None:
@@ -171,7 +173,7 @@ class CommandWriter:
         if build_folder and "/" not in build_folder:  # It may look for the build where it was.
             link = f'"$SOURCE_DIR"/{shlex.quote(build_folder)}'
             steps.insert(0, f'ln -sfn "$BUILD_DIR" {link}')
-        return Command("test", f"({' && '.join(steps)})")
+        return Command("test", f"({' && '.join(steps)})", is_program=True)
 
     def _word(self, call: Call, word: str) -> str:
         """Quote a word. An absolute path, or one that leaves the build folder, is moved."""

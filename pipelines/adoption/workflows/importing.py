@@ -14,6 +14,7 @@ from pipelines.adoption.workflows.playing import Recording
 from pipelines.adoption.workflows.plays import Play, flattened
 from pipelines.adoption.workflows.reading import Document, Workflow, dump
 from pipelines.adoption.workflows.rewriting import calls_local_workflow
+from pipelines.adoption.workflows.steps import has_step_for_other_events
 from pipelines.adoption.workflows.toolchains import ANY_CUDA, cuda_for_all
 from pipelines.github.called import secrets_used_in
 from pipelines.matrix.catalogue import Catalogue
@@ -118,8 +119,9 @@ class Import:
         return {}
 
     def branches(self) -> list[str]:
-        """List the branches on which a push started a covered workflow."""
-        pushes = [workflow.triggers.get("push", {}) for workflow in self.covered_workflows]
+        """List the branches on which a push started a workflow that is covered or copied."""
+        workflows = [*self.covered_workflows, *(each.workflow for each in self.leftovers)]
+        pushes = [workflow.triggers.get("push", {}) for workflow in workflows]
         return list(
             dict.fromkeys(name for push in pushes for name in _as_list(push.get("branches")))
         )
@@ -154,6 +156,9 @@ def import_workflows(
             job.plays = _in_declared_order(plays, document)
             job.readings = [read_builds(play, survey, catalogue) for play in job.plays]
             job.obstacle = _obstacle(job, document, recording)
+            if job.builds and has_step_for_other_events(document, job.plays):
+                for reading in job.readings:
+                    reading.reason = reading.reason or "it has a step for other events or branches"
             if not job.obstacle:
                 _read_plays_without_builds(job, document, catalogue)
             jobs.append(job)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from pipelines.adoption.workflows.reading import Document, Workflow, dump
+from pipelines.support.text import digest
 
 LABEL = "played"
 """The one runner on which all jobs are played."""
@@ -52,6 +53,11 @@ def playable_action(action: Document) -> Document:
 
 def calls_local_workflow(job: Document) -> bool:
     return str(job.get("uses", "")).startswith("./")
+
+
+def step_id(step: Document) -> str:
+    """Name a step, so that the records show whether it was played."""
+    return f"step-{digest(dump(step))[:16]}"
 
 
 def needs_of(job: Document) -> list[str]:
@@ -106,6 +112,8 @@ def _playable_step(step: Document, defaults: Mapping[str, Any]) -> Document:
 
     settings = {**defaults, **step}
     variables["PIPELINES_FOLDER"] = settings.get("working-directory", "")
+    variables["PIPELINES_STEP"] = step_id(step)
+    variables["PIPELINES_STEP_MAY_FAIL"] = str(step.get("continue-on-error", ""))
     variables["PIPELINES_SHELL"] = settings.get("shell", "bash")
     shell = f"{BIN}/play-step.sh @step {{0}}"
     return {**playable, "run": str(step.get("run", "")), "shell": shell, "env": variables}

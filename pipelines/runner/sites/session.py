@@ -38,6 +38,9 @@ from pipelines.support.text import digest, size
 
 Report = TypeVar("Report", bound=CellReport)
 
+# In a tree that is built upon, make must not keep what a failed rule has half written.
+_DELETE_ON_ERROR = "--eval=.DELETE_ON_ERROR: --eval=.PRECIOUS:test-suite.log"
+
 
 class TreeIsGone(MachineError):
     """The cell's build tree has been removed or built over since we last saw it."""
@@ -100,6 +103,8 @@ class Session:
             **mpi.FOR_TESTS,
             **environment.values,
         }
+        if setup.quick:
+            values["GNUMAKEFLAGS"] = f"{values.get('GNUMAKEFLAGS', '')} {_DELETE_ON_ERROR}"
         values = setup.instruments.variables(self.layout, values)
         return SessionRequest(
             container=container_for(setup.spec),

@@ -36,7 +36,7 @@ case $event in
     fi
     # The recorder is bash too, and an error must not end a script. See prelude.sh.
     BASH_ENV=/play/bin/prelude.sh LD_PRELOAD=/play/bin/intercept.so /bin/bash "$script" </dev/null
-    /play/bin/record.sh @ended $?
+    /play/bin/record.sh @ended $? "$(<"$script")"
     ;;
 esac
 exit 0

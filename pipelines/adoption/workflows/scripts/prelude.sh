@@ -3,6 +3,9 @@
 # Nothing is really built or fetched, so many commands fail. The script must go on to its end.
 set -o functrace
 trap 'set +e' DEBUG
+# bash tells which failures would have ended the step. Such a command checks what was built.
+set -o errtrace
+trap '/play/bin/record.sh @failed "$BASH_COMMAND"' ERR
 
 command_not_found_handle() {
   /play/bin/record.sh "$@"

@@ -8,6 +8,9 @@ if [[ $0 != */record.sh ]]; then
 fi
 
 mapfile -d '' environment <"/proc/$$/environ"
+if [[ ! /dev/stdin -ef /dev/null ]]; then
+  environment+=(PIPELINES_HAS_INPUT=1)
+fi
 printf '%s\0' "$$" "${PIPELINES_CALLER:-}" "$PWD" $# "$@" "${#environment[@]}" "${environment[@]}" \
   >>"$PIPELINES_RECORD"
 

@@ -61,31 +61,46 @@ lay_out_tree() {
   fi
 }
 
-# sources_in FOLDER [TEST…]: prints the files of a copy of the sources that pass find's test.
-sources_in() {
-  find "$1" -path "$1/.git" -prune -o ! -type d "${@:2}" -printf '%P\0' | sort -z
+# files_in FOLDER [TEST…]: prints the files of a copy of the sources that pass find's test. git
+# rewrites its index when it only looks.
+files_in() {
+  find "$1" ! -type d ! -path "$1/.git/index" "${@:2}" -printf '%P\0' | sort -z
+}
+
+# folders_in FOLDER: prints each folder under it, after its mode.
+folders_in() {
+  find "$1" -type d -printf '%m %P\0' | sort -z
 }
 
 # Takes the token from the tree that the job is about to work in. If the job never ends, a rule may
 # have left half a file, and so the next build starts from nothing.
 borrow_tree() {
   if [[ -e $state/token ]]; then
-    sources_in src >"$state/sources"
+    files_in src >"$state/source-files"
+    folders_in src >"$state/source-folders"
     mv "$state/token" "$state/borrowed-token"
   fi
+}
+
+# is_as_borrowed FOLDER: succeeds if a copy of the sources has all that it had, and the same commits.
+is_as_borrowed() {
+  {
+    files_in "$1" ! -cnewer "$state/started" | comm -z -13 - "$state/source-files"
+    folders_in "$1" | comm -z -13 - "$state/source-folders"
+    files_in "$1" -path "$1/.git/*" -cnewer "$state/started"
+  } >"$state/altered"
+  [[ ! -s $state/altered ]]
 }
 
 # Puts the token back, if the job has left the sources as they were. Files that it added are removed.
 give_back_tree() {
   local copy
   for copy in "${roots[@]}"; do
-    sources_in "$copy" ! -cnewer "$state/started" | comm -z -13 - "$state/sources" >"$state/altered"
-    if [[ -s $state/altered ]]; then
-      return
-    fi
+    is_as_borrowed "$copy" || return 0
   done
-  sources_in src | comm -z -23 - "$state/sources" | (cd src && xargs -0 -r rm -f --)
-  find src -mindepth 1 -type d -empty -cnewer "$state/started" -delete
+  files_in src | comm -z -23 - "$state/source-files" | (cd src && xargs -0 -r rm -f --)
+  folders_in src | comm -z -23 - "$state/source-folders" | cut -z -d ' ' -f 2- |
+    (cd src && xargs -0 -r rm -rf --)
   mv "$state/borrowed-token" "$state/token"
 }
 

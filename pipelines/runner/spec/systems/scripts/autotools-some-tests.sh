@@ -1,9 +1,15 @@
 # Runs the Automake tests for which `is_chosen NAME` holds. A test is named as its log is, by its
 # path from the build folder.
 
-# Build the tests' programs and run none. The summary of that empty run is hidden, and only make's
-# status counts, since grep fails when no line is left.
-make -j"$PIPELINES_JOBS" check TESTS= TEST_LOGS= | grep -v '^# \|^==\|^Testsuite' ||
+# Build the tests' programs, and run none of those that can be chosen. A part of a split job must
+# lose no test, so it leaves $(TESTS) alone, for the serial harness and for rules of the project's own.
+leave_out=(TEST_LOGS=)
+if [[ ! ${parts:-} ]]; then
+  leave_out+=(TESTS=)
+fi
+# The summary of that empty run is hidden, and only make's status counts, since grep fails when no
+# line is left.
+make -j"$PIPELINES_JOBS" check "${leave_out[@]}" | grep -v '^# \|^==\|^Testsuite' ||
   ((PIPESTATUS[0] == 0))
 
 status=0
@@ -13,6 +19,8 @@ while IFS= read -r makefile; do
   # The make variable that lists the folder's tests. The serial harness has no logs.
   if grep -q '^TEST_LOGS = ' "$makefile"; then
     variable=TEST_LOGS
+  elif [[ ${parts:-} ]]; then
+    continue # they have all run above
   else
     variable=TESTS
   fi
