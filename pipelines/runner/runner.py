@@ -48,8 +48,18 @@ class Runner:
         self, plan: Plan, finished: Callable[[Result], None], plan_id: str | None = None
     ) -> Verdict:
         """Give each run one result, also after an interrupt. `plan_id` names a stored plan."""
+        return self._carry_out(plan, self._store(plan, plan_id), finished)
+
+    def repeat(self, some: Plan, stored: StoredPlan, finished: Callable[[Result], None]) -> None:
+        """Do some runs of a stored plan again. That plan stays whole, also after a kill."""
+        self._carry_out(some, stored, finished)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def _carry_out(
+        self, plan: Plan, stored: StoredPlan, finished: Callable[[Result], None]
+    ) -> Verdict:
         project = self._project
-        stored = self._store(plan, plan_id)
         self._record_sources(stored)  # now too, as the command may be killed
         quick = self.preparer.options.quick
         recorder = Recorder(stored, project.output, finished, self._progress.say, quick=quick)

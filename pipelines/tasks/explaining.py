@@ -12,6 +12,8 @@ from pipelines.config.merge import plain
 from pipelines.errors import ExitStatus, InputError, RunFailure
 from pipelines.github.summary import show_on_github
 from pipelines.images.remotes import Remotes
+from pipelines.matrix.kinds import BUILD
+from pipelines.matrix.plan import RunId
 from pipelines.project.commits import base_commit
 from pipelines.project.project import Project, find_file, shown
 from pipelines.report.assemble import (
@@ -25,9 +27,10 @@ from pipelines.report.display import display
 from pipelines.report.staleness import edits_after_runs, known_failures, note_outputs
 from pipelines.report.style import Style
 from pipelines.report.terminal import render_cause, render_text, render_untested
-from pipelines.results.plans import PLAN_FILE, StoredPlan, read_plan, revive, write_plan
+from pipelines.results.plans import PLAN_FILE, StoredPlan, read_plan, revive
 from pipelines.results.report import Report
 from pipelines.results.result import Result
+from pipelines.results.storage import RunFiles
 from pipelines.results.verdict import Gate
 from pipelines.runner.runner import open_runner
 from pipelines.support import machine
@@ -159,8 +162,11 @@ def untested(task: definitions.UntestedTask) -> None:
         raise nothing_compiled
     plan = read_plan(plan_file)
     unscanned_results = unscanned(project.output, plan)
-    if unscanned_results:
-        _scan_branches(task, project, plan, unscanned_results)
+    # A build loses its result while it is repeated, so a command that is killed leaves none.
+    builds = [run.id for run in plan.runs if run.job == BUILD]
+    lost = [run for run in builds if not RunFiles(project.output, run).result.exists()]
+    if unscanned_results or lost:
+        _scan_branches(task, project, plan, unscanned_results, lost)
     assembled, _ = assemble(project, plan, project.output)
     unreached = assembled.untested
     if not unreached:
@@ -183,26 +189,27 @@ def untested(task: definitions.UntestedTask) -> None:
 
 
 def _scan_branches(
-    task: definitions.UntestedTask, project: Project, stored: StoredPlan, results: Sequence[Result]
+    task: definitions.UntestedTask,
+    project: Project,
+    stored: StoredPlan,
+    results: Sequence[Result],
+    lost: Sequence[RunId],
 ) -> None:
-    """Repeat the runs of `results` under the same plan, recording `#if` branches as `ci` does."""
+    """Repeat the runs of `results` and the `lost` ones, recording `#if` branches as `ci` does."""
     is_partial = any(result.quick or result.only_tests for result in results)
     is_edited = edits_after_runs(project, stored)
     if is_partial or is_edited or stored.commit != project.commit:
         cause = "the last run was no whole one of these sources"
         raise InputError(cause, "Run `ci --matrix` first.")
     whole_plan = revive(stored, project.matrix, project.commit)
-    run_ids = {result.id for result in results}
+    run_ids = {*lost, *(result.id for result in results)}
     plan = whole_plan.narrowed(run for run in whole_plan.runs if run.id in run_ids)
     options = dataclasses.replace(options_of(task, project), scans_branches=True)
-    ran_on_host = not results[0].image
+    ran_on_host = any(not result.image for result in results)
     if ran_on_host:
         options = dataclasses.replace(options, engine="host")
-    try:
-        with display(sys.stderr) as progress, open_runner(project, options, progress) as runner:
-            runner.run_to_end(plan, progress.finished, stored.id)
-    finally:
-        write_plan(project.output, stored)  # The runner has stored the narrowed plan in its place.
+    with display(sys.stderr) as progress, open_runner(project, options, progress) as runner:
+        runner.repeat(plan, stored, progress.finished)
 
 
 def triage(task: definitions.TriageTask) -> None:

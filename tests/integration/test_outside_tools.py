@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -93,13 +94,21 @@ def test_our_own_workflows_jobs_pass_as_a_user_with_no_ccache(open_folder):
             (programs / path.name).symlink_to(path)
     home = open_folder / "home"
     shutil.copytree(ROOT, home / "checkout", ignore=shutil.ignore_patterns(".venv", ".*_cache", ".pipelines"))  # fmt: skip
-    # The user may read anything, since this Python may be root's own; but write only their home.
-    user = "--reuid=65534 --regid=65534 --clear-groups --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
+    # This Python may lie in root's home, which is then replaced by a folder that has only that.
+    python = Path(sys.base_prefix)
+    closed = [folder for folder in python.parents if not folder.stat().st_mode & stat.S_IXOTH]
+    open_up = f"""
+        mkdir {open_folder}/python && mount --bind {python} {open_folder}/python
+        mount -t tmpfs -o mode=755 none {closed[-1]}
+        mkdir -p {python} && mount --bind {open_folder}/python {python}
+    """ if closed else ""  # fmt: skip
     script = f"""
+        {open_up}
         chown -R 65534 {home} && cd {home}/checkout
         export HOME={home} TMPDIR={home} PYTHONPATH=$PWD CI=true PATH={Path(sys.executable).parent}:{programs}
         unset XDG_CACHE_HOME PYTEST_XDIST_WORKER
-        setpriv {user} {shlex.quote(sys.executable)} -m pipelines run toolkit --variant unit --verbose
+        setpriv --reuid=65534 --regid=65534 --clear-groups {shlex.quote(sys.executable)} -m pipelines run toolkit --variant unit
     """
-    done = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
+    argv = ["unshare", "--mount", "bash", "-ec", script]
+    done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
