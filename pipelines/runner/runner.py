@@ -79,11 +79,9 @@ class Runner:
             failures.note(result)
         return judge(stored, recorder.results.values())
 
-    def run_to_end(
-        self, plan: Plan, finished: Callable[[Result], None], plan_id: str | None = None
-    ) -> Verdict:
+    def run_to_end(self, plan: Plan, finished: Callable[[Result], None]) -> Verdict:
         """Run a plan that is one step of a task, so that an interrupt ends the task too."""
-        verdict = self.run(plan, finished, plan_id)
+        verdict = self.run(plan, finished)
         if self.interrupted:
             raise KeyboardInterrupt
         return verdict
