@@ -1,12 +1,12 @@
 """The runner's front door: carries out plans for one command, and gives their verdicts."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from msgspec.structs import replace
 
-from pipelines.matrix.plan import Plan
+from pipelines.matrix.plan import Plan, Run
 from pipelines.project import checkout
 from pipelines.project.project import Project
 from pipelines.results.known_failures import KnownFailures
@@ -65,19 +65,30 @@ class Runner:
         recorder = Recorder(stored, project.output, finished, self._progress.say, quick=quick)
         PlanRun(plan, self.preparer, self._executor, recorder, self._progress).carry_out()
 
+        verdict = judge(stored, recorder.results.values())
+        try:
+            self._write_records(plan, stored, recorder.results)
+        except OSError as error:
+            if verdict.passed:
+                raise
+            self._progress.say(f"warning: {error}")  # the results say more, as of a full disk
+        return verdict
+
+    def _write_records(self, plan: Plan, stored: StoredPlan, results: Mapping[Run, Result]) -> None:
+        """Leave what an editor and the gate need to know of runs that have ended."""
+        project = self._project
         for run in plan.runs:
             spec = self.preparer.spec(run)
             if spec.cell and run.is_build:
-                image = recorder.results[run].image
+                image = results[run].image
                 cache = self.preparer.options.cache
                 find = partial(headers_of_image, spec, image, self.engine, cache, self.stop)
                 write_editor_copy(self.preparer.files(run), spec.cell, project.source, find)
         has_run_in_checkout = not all(run.cell for run in plan.runs)
         record = self._record_sources(stored, takes_new_files=has_run_in_checkout)
         failures = KnownFailures(project.output, project.file, record.digest)
-        for result in recorder.results.values():
+        for result in results.values():
             failures.note(result)
-        return judge(stored, recorder.results.values())
 
     def run_to_end(self, plan: Plan, finished: Callable[[Result], None]) -> Verdict:
         """Run a plan that is one step of a task, so that an interrupt ends the task too."""

@@ -161,6 +161,7 @@ def test_an_analyser_gets_the_cells_commands_and_the_projects_config(checkout, a
     checkout.run("run", "look", status=1)
 
 
+@pytest.mark.slow
 def test_a_project_with_old_findings_fails_on_new_ones_only(checkout, tmp_path):
     checkout.hello(
         """

@@ -125,6 +125,7 @@ def test_a_cuda_cell_must_use_cuda(checkout):
         ),
     ],
 )
+@pytest.mark.slow
 def test_cmakes_own_variables_are_judged_by_the_targets(checkout, option, lines, reason):
     checkout.matrix(f"settings: {{configure: {option}}}").write(
         {
@@ -136,6 +137,7 @@ def test_cmakes_own_variables_are_judged_by_the_targets(checkout, option, lines,
     assert checkout.json("build", status=int(bool(reason))).result()["reason"] == reason
 
 
+@pytest.mark.slow
 def test_a_variable_of_make_may_have_a_computed_name(checkout):
     checkout.hello("axes: {o: {a: {configure: WITH_ZLIB=1}, b: {configure: WANT_ZLIB=1}}}")
     checkout.replace(
@@ -147,11 +149,13 @@ def test_a_variable_of_make_may_have_a_computed_name(checkout):
     }
 
 
+@pytest.mark.slow
 def test_a_runner_that_finds_no_tests_fails_a_job_that_has_others(checkout):
     checkout.hello("jobs: {unit: {run: ctest && ctest -L absent}}", "cmake")
     assert checkout.json("unit", status=1).result("unit")["reason"] == "the command found no tests"
 
 
+@pytest.mark.slow
 def test_a_program_may_be_named_test(checkout):
     checkout.hello("jobs: {unit: {run: make test && ./test}, idle: {run: make test}}")
     checkout.replace("Makefile", "hello: main.o", "test: hello\n\tcp hello test\nhello: main.o")
@@ -159,6 +163,7 @@ def test_a_program_may_be_named_test(checkout):
     assert [outcome.result(job)["status"] for job in ("unit", "idle")] == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_projects_own_sanitizer_options_hide_no_report(checkout):
     rule = "\t$(CC) -fsanitize=undefined -o sum sum.c\ncheck:\n\tUBSAN_OPTIONS=verbosity=0 ./sum\n"
     source = "int main(int count, char **_) { int most = 0x7fffffff; return !(most + count); }\n"
@@ -181,6 +186,7 @@ def test_valgrind_heeds_the_kinds_of_leak_and_a_tests_own_call(checkout):
     assert statuses == ["passed", "passed", "failed"]
 
 
+@pytest.mark.slow
 def test_coverage_has_what_a_recursive_make_compiled(checkout):
     checkout.matrix("settings: {coverage: true}\njobs: {unit: {run: ./app}}").write(
         {

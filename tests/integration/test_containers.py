@@ -18,6 +18,7 @@ echo "shm $(df -k --output=size /dev/shm | tail -1 | xargs)"
 """
 
 
+@pytest.mark.slow
 def test_a_user_with_a_home_a_capability_and_the_caches_that_root_filled(checkout):
     checkout.hello().run("build")
     checkout.write({"as-user.sh": AS_USER}).matrix(

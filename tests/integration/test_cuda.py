@@ -120,6 +120,7 @@ def test_the_hosts_code_gets_the_cells_instruments(checkout, system):
 
 
 @pytest.mark.parametrize("cuda", ["12.6", slow("13.0")])
+@pytest.mark.slow
 def test_stubs_are_for_linking_alone(checkout, cuda):
     checkout.write({
         "probe.c": "#include <cuda.h>\n#include <nvml.h>\nint probe(void) { return cuInit(0) + nvmlInit(); }\n",

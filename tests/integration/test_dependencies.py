@@ -67,6 +67,7 @@ def test_each_build_system_builds_one_that_is_found_with_no_setting(checkout, sy
     checkout.write(USER).matrix(MATRIX % ("gcc", "v1")).run("unit")
 
 
+@pytest.mark.slow
 def test_a_branch_is_followed_and_a_failure_lists_the_commits_between(checkout, answer):
     first = answer.git("rev-parse", "HEAD")
     assert checkout.json("unit").result("unit")["dependencies"] == [

@@ -175,6 +175,7 @@ def test_with_no_registry_in_reach_debian_is_made_here_and_a_lost_engine_is_an_e
         checkout.hello().run("build", "--force")
 
 
+@pytest.mark.slow
 def test_a_dockerfile_of_the_projects_own_can_be_the_base(checkout, client):
     (base,) = checkout.hello().json("images").json["images"]
     assert DockerImages(client).find(base["name"]) == base["id"]

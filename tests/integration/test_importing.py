@@ -181,6 +181,7 @@ LOOKS_IN_VAIN = {
 
 
 @pytest.mark.parametrize("system", LOOKS_IN_VAIN)
+@pytest.mark.slow
 def test_what_configure_went_without_is_in_the_result_and_the_report(checkout, system):
     name, lines = LOOKS_IN_VAIN[system]
     checkout.hello(system=system)
@@ -219,6 +220,7 @@ def test_a_printed_image_can_be_built_without_pipelines(checkout, api):
     api.remove_image("printed")
 
 
+@pytest.mark.slow
 def test_an_editor_finds_the_headers_of_the_cells_packages(checkout):
     checkout.hello("settings: {packages: [libfabric, openmpi]}").run("build")
     copy = checkout.read(".pipelines/default/editor/compile_commands.json")

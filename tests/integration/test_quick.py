@@ -42,6 +42,7 @@ def test_a_quick_pass_is_not_cached_is_refused_by_the_gate_and_spoils_nothing(ch
     assert "--force" in checkout.run("ci", "--quick", "--force", status=2).err
 
 
+@pytest.mark.slow
 def test_a_container_is_used_again_only_while_it_is_like_new(checkout, tmp_path):
     checkout.env["PIPELINES_CACHE"] = str(tmp_path / "own-cache")
     checkout.hello("jobs: {try: {timeout: 3s, run: 'echo $HOSTNAME; source ./do'}}")
@@ -66,7 +67,8 @@ def test_on_the_host_a_daemon_ends_with_its_run(checkout):
     wait_until(lambda: not status.exists() or "zombie" in status.read_text(), 20)
 
 
-@pytest.mark.parametrize("system", slow_except("make", PROJECTS))
+@pytest.mark.parametrize("system", PROJECTS)
+@pytest.mark.slow
 def test_no_job_finds_what_another_did_to_the_sources(checkout, system):
     sources = "." if system == "make" else "$SOURCE_DIR"
     checkout.write({"data": "mine\n"}).hello(
@@ -91,6 +93,7 @@ def test_no_job_finds_what_another_did_to_the_sources(checkout, system):
         assert re.findall(r"# (\w+) build:", checkout.log("default"))[-1] == mode
 
 
+@pytest.mark.slow
 def test_the_target_of_a_rule_that_failed_is_made_again(checkout):
     checkout.hello("jobs: {make: {run: make half}}")
     checkout.write({"Makefile": checkout.read("Makefile") + "half:\n\ttouch $@; false\n"})

@@ -19,6 +19,7 @@ def test_a_compile_cache_that_has_become_roots_alone_serves_a_user_again(checkou
     assert checkout.json("build", "--force").result()["compiles"] is not None
 
 
+@pytest.mark.slow
 def test_a_full_cache_disk_is_called_that(checkout, tmp_path):
     checkout.hello("jobs: {unit: }").run("images")
     with small_disk(tmp_path / "small"):
@@ -30,6 +31,7 @@ def test_a_full_cache_disk_is_called_that(checkout, tmp_path):
     assert reason == "the disk is full"
 
 
+@pytest.mark.slow
 def test_a_tree_travels_with_its_links_and_is_sent_again_once_damaged(checkout, tmp_path):
     jobs = ", ".join(f"{name}: {{run: cat linked.h}}" for name in "abcd")
     checkout.hello(f"jobs: {{{jobs}}}")
@@ -48,6 +50,7 @@ def test_a_tree_travels_with_its_links_and_is_sent_again_once_damaged(checkout, 
     assert [takes_shared_tree("c"), takes_shared_tree("d")] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_base_that_hangs_is_left_out_of_the_comparison(checkout):
     metrics = "{rate: {match: 'rate (.*)', better: higher, min: 1, max-regression: 10%}}"
     checkout.hello(f"jobs: {{speed: {{run: sh bench, timeout: 4s, metrics: {metrics}}}}}")

@@ -112,6 +112,7 @@ def test_a_build_that_downloads_is_reused_only_on_the_users_word(checkout, clien
         assert "network: false" in why
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_repeats_its_jobs(checkout):
     checkout.hello("jobs: {unit: }").run("unit")
     assert repeated(checkout, env={"GITHUB_EVENT_NAME": "schedule"}) == ["unit default"]
@@ -249,6 +250,7 @@ def test_a_source_that_is_kept_as_an_artifact_counts_as_read(checkout, maker):
     assert checkout.read(f".pipelines/default/{maker}.artifacts/data/notes.md") == "42"
 
 
+@pytest.mark.slow
 def test_copying_a_program_as_an_artifact_is_no_test(checkout):
     checkout.hello("jobs: {unit: {artifacts: [hello]}}").replace("Makefile", "\t./hello", "\t@:")
     assert checkout.json("unit", status=1).result("unit")["reason"] == "make found no tests"

@@ -64,9 +64,10 @@ def test_no_cell_takes_the_configure_of_one_that_differs(checkout, difference):
     [
         ("true", [0, 0]),
         ("$CC -E main.c >/dev/null", [0, 1]),
-        pytest.param("touch /opt/outside", [0, 1], marks=pytest.mark.slow),
+        ("touch /opt/outside", [0, 1]),
     ],
 )
+@pytest.mark.slow
 def test_a_bootstrap_of_the_projects_own_is_shared_if_the_tree_holds_all_of_it(
     checkout, more, runs
 ):
@@ -80,6 +81,7 @@ def test_a_bootstrap_of_the_projects_own_is_shared_if_the_tree_holds_all_of_it(
     assert distinct_runs(checkout, "bootstrap") == runs
 
 
+@pytest.mark.slow
 def test_without_a_stamp_a_commit_rebuilds_nothing_and_a_job_sees_the_real_one(checkout):
     checkout.hello("""
         project: {git: true, stamp: false}

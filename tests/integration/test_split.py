@@ -45,6 +45,7 @@ def test_a_build_systems_tests_are_each_dealt_to_one_part(checkout, system):
     assert (len(whole["cases"]), whole["share"]) == (2, None)
 
 
+@pytest.mark.slow
 def test_a_command_gets_its_share_of_what_it_lists(checkout):
     with_scripts(checkout).hello("""
         jobs:

@@ -111,6 +111,7 @@ def test_ranks_with_one_stack_share_it(checkout):
     assert hang["fix"] is None
 
 
+@pytest.mark.slow
 def test_many_crashes_get_a_debugger_for_each_stack_and_one_cause(checkout):
     faulty(checkout, 'if (getenv("LAST"))\n        abort();\n    return *ring;')
     loop = "for n in {1..30}; do ./hello now || true; done; LAST=1 ./hello now"

@@ -24,7 +24,7 @@ mkdir "$HOME"
 git config --global user.name pipelines
 git config --global user.email pipelines@localhost
 git config --global safe.directory '*'
-cd src
+cd src || exit
 git init -q -b main
 git add -A
 git commit -q --allow-empty -m base

@@ -30,5 +30,6 @@ source() {
 }
 
 .() {
+  # shellcheck disable=SC1090
   source "$@"
 }
