@@ -119,7 +119,7 @@ def test_the_hosts_code_gets_the_cells_instruments(checkout, system):
     assert (found["file"], found["line"]) == ("kernel.cu", 17)
 
 
-@pytest.mark.parametrize("cuda", ["12.6", slow("13.0")])
+@pytest.mark.parametrize("cuda", ["12.6", "13.0"])
 @pytest.mark.slow
 def test_stubs_are_for_linking_alone(checkout, cuda):
     checkout.write({

@@ -189,7 +189,6 @@ def test_a_node_of_another_distro_is_an_error_unless_allowed(checkout, lab):
 
 
 @pytest.mark.parametrize("launcher", ["srun", pytest.param("mpirun", marks=pytest.mark.slow)])
-@pytest.mark.slow
 def test_the_plugins_ring_on_slurm_from_a_login_node(checkout, lab, tmp_path, launcher):
     # Slurm's own programs are found on PATH, and run where Slurm is.
     for name in ("sbatch", "squeue", "scancel", "scontrol", "srun"):

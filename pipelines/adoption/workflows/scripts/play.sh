@@ -13,7 +13,7 @@ recorded=(
 
 mkdir -p /play/records /play/tools
 mv bin src /play
-cd /play
+cd /play || exit
 gcc -shared -fPIC -O1 -o bin/intercept.so bin/intercept.c -ldl
 for name in "${recorded[@]}"; do
   ln -s ../bin/record.sh "tools/$name"

@@ -57,7 +57,7 @@ class Supervisor(Preloaded):
     """
 
     source = "restart.c"
-    link_flags = ("-Wl,--no-as-needed", "-ldl")
+    link_flags = ("-O2", "-Wl,--no-as-needed", "-ldl")
 
     def __init__(self, hosts: Collection[str] = ()) -> None:
         """`hosts` are the fingerprints of other programs to watch, since they load a plugin."""

@@ -70,26 +70,44 @@ static void take_fingerprint(char **argv)
     snprintf(fingerprint, sizeof fingerprint, "%016llx", hash);
 }
 
-/* Notes one loaded library, if it is the project's, in a file that is named for this host. */
-static int note_if_plugin(struct dl_phdr_info *library, size_t size, void *unused)
+/* Notes a library, if it is the project's, in a file that is named for this host. */
+__attribute__((noinline)) static void note_if_plugin(const char *name)
 {
     char path[PATH_MAX], note_path[PATH_MAX];
     int note;
 
-    if (!library->dlpi_name[0] || !realpath(library->dlpi_name, path) || !belongs_to_project(path))
-        return 0;
+    if (!name[0] || !realpath(name, path) || !belongs_to_project(path))
+        return;
     snprintf(note_path, sizeof note_path, "%s/host.%s.txt", REPORTS, fingerprint);
     note = open(note_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     dprintf(note, "%s\n", path);
     close(note);
+}
+
+static int note_loaded(struct dl_phdr_info *library, size_t size, void *unused)
+{
+    note_if_plugin(library->dlpi_name);
     return 0;
 }
 
-/* A plugin is either still loaded at the end, or else it goes by dlclose. */
+/*
+ * A host may be killed before it ends, so a plugin that it names by a path is noted at once. The real
+ * dlopen goes by who called it, so the last line must be compiled as a jump, which -O2 sees to.
+ */
+void *dlopen(const char *name, int flags)
+{
+    void *(*real_dlopen)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+
+    if (fingerprint[0] && name && strchr(name, '/'))
+        note_if_plugin(name);
+    return real_dlopen(name, flags);
+}
+
+/* Any other plugin is either still loaded at the end, or else it goes by dlclose. */
 __attribute__((destructor)) static void note_plugins(void)
 {
     if (fingerprint[0])
-        dl_iterate_phdr(note_if_plugin, NULL);
+        dl_iterate_phdr(note_loaded, NULL);
 }
 
 int dlclose(void *handle)
