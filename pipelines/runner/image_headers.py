@@ -34,8 +34,13 @@ def headers_of_image(
     cache: Path,
     stop: Stop,
     commands: Sequence[CompileCommand],
+    *,
+    may_copy: bool,
 ) -> ImageHeaders:
-    """Find CUDA's headers among its fetched parts, and copy the others out of the image, once."""
+    """Find CUDA's headers among its fetched parts, and copy the others out of the image, once.
+
+    A copy takes seconds, which is too long for a command that has built nothing.
+    """
     if not (spec.cell and spec.image and image) or is_on_github():
         return ImageHeaders()
     tools = spec.cell.toolchain
@@ -65,7 +70,7 @@ def headers_of_image(
         commits,
     )
     copy = cache / "headers" / digest(contents, wanted)[:20]
-    if not copy.exists():
+    if may_copy and not copy.exists():
         with ignoring(PipelinesError, OSError, doing="copying an image's headers"):
             _copy_out(wanted, image, engine, copy, stop)
     folders += [(folder, copy / folder.lstrip("/")) for folder in named]

@@ -83,6 +83,7 @@ class Runner:
                 image = results[run].image
                 cache = self.preparer.options.cache
                 find = partial(headers_of_image, spec, image, self.engine, cache, self.stop)
+                find = partial(find, may_copy=not results[run].cached)
                 write_editor_copy(self.preparer.files(run), spec.cell, project.source, find)
         has_run_in_checkout = not all(run.cell for run in plan.runs)
         record = self._record_sources(stored, takes_new_files=has_run_in_checkout)
