@@ -180,7 +180,8 @@ class Common(Model, frozen=True, kw_only=True):
     shm_size: Size | None = None
     """The size of `/dev/shm`. Default: 1g."""
     capabilities: Capabilities = ()
-    """Linux capabilities to add, such as `IPC_LOCK`."""
+    """Linux capabilities to add, such as `IPC_LOCK`. Every container has `SYS_NICE` for NUMA and
+    `SYS_PTRACE` for shared-memory transports."""
     network: Network | None = None
     """`false` takes [the network](builds.md#the-network) away. `pinned` is your word that all that
     is fetched is pinned, so that the run may be cached."""
