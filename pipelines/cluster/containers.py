@@ -4,9 +4,16 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
+from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.cluster.mpi import Mpi
-from pipelines.cluster.nodes import ClusterType, NodeRequest, NodeSupplies, numbered_nodes, require
+from pipelines.cluster.nodes import (
+    ClusterType,
+    NodeRequest,
+    NodeSupplies,
+    mpirun_for,
+    numbered_nodes,
+    require,
+)
 from pipelines.engines.base import Workspace
 from pipelines.matrix.cells import CONTAINER_ROOT
 from pipelines.support.archives import read_files
@@ -111,14 +118,7 @@ def container_nodes(
 
 
 def _launch_command(request: NodeRequest, mpi: Mpi, nodes: Sequence[Node]) -> LaunchCommand:
-    return mpirun(
-        mpi,
-        nodes,
-        request.folder,
-        request.mpi_options,
-        request.mpi_variables,
-        ssh_options=BETWEEN_NODES,
-    )
+    return mpirun_for(request, mpi, nodes, ssh_options=BETWEEN_NODES)
 
 
 CONTAINERS = ClusterType(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from pipelines.cluster.launchers import LaunchCommand, Node
+from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
 from pipelines.cluster.mpi import Mpi
 from pipelines.config.model import Cluster
 from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
@@ -112,6 +112,20 @@ class ClusterType:
 def numbered_nodes(request: NodeRequest, project_folder: Path) -> list[Node]:
     """Plan nodes whose real names are ours to choose, or not yet known."""
     return [Node(f"node-{index}", request.ranks_per_node or 1) for index in range(request.nodes)]
+
+
+def mpirun_for(
+    request: NodeRequest, mpi: Mpi, nodes: Sequence[Node], ssh_options: str | None = None
+) -> LaunchCommand:
+    """Make the MPI launcher's command for a request's folder, options and variables."""
+    return mpirun(
+        mpi,
+        nodes,
+        request.folder,
+        request.mpi_options,
+        request.mpi_variables,
+        ssh_options=ssh_options,
+    )
 
 
 def wait_until_all_answer(nodes: Nodes, seconds: float, stop: Stop) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pipelines.cluster.apptainer import require_apptainer
-from pipelines.cluster.launchers import LaunchCommand, Node, mpirun, srun
+from pipelines.cluster.launchers import LaunchCommand, Node, srun
 from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import (
     SECONDS_FOR_GDB,
@@ -20,6 +20,7 @@ from pipelines.cluster.nodes import (
     NodeSupplies,
     in_bash,
     last_line,
+    mpirun_for,
     numbered_nodes,
 )
 from pipelines.cluster.remote import RemoteNodes, ssh_command
@@ -303,7 +304,7 @@ def _launch_command(
     default_launcher = "mpirun" if options else "srun"
     launcher = request.cluster.launcher or default_launcher
     if launcher == "mpirun":
-        return mpirun(mpi, nodes, request.folder, options, request.mpi_variables)
+        return mpirun_for(request, mpi, nodes)
     step_options = (job or JobId()).step_options
     return srun(mpi, nodes, request.folder, options, request.mpi_variables, step_options)
 

@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import IO
 
 from pipelines.cluster.hostfile import pick_hosts, read_hostfile
-from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
+from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.cluster.mpi import Mpi
-from pipelines.cluster.nodes import ClusterType, NodeRequest, NodeSupplies, in_bash, last_line
+from pipelines.cluster.nodes import (
+    ClusterType,
+    NodeRequest,
+    NodeSupplies,
+    in_bash,
+    last_line,
+    mpirun_for,
+)
 from pipelines.cluster.remote import RemoteNodes, ssh_command
 from pipelines.errors import MachineError
 from pipelines.support import processes
@@ -72,14 +79,7 @@ def ssh_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Itera
 
 
 def _launch_command(request: NodeRequest, mpi: Mpi, nodes: Sequence[Node]) -> LaunchCommand:
-    return mpirun(
-        mpi,
-        nodes,
-        request.folder,
-        request.mpi_options,
-        request.mpi_variables,
-        ssh_options=BETWEEN_NODES,
-    )
+    return mpirun_for(request, mpi, nodes, ssh_options=BETWEEN_NODES)
 
 
 SSH = ClusterType(open_nodes=ssh_nodes, planned_nodes=planned_nodes, launch_command=_launch_command)
