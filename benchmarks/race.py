@@ -16,7 +16,7 @@ from benchmarks.figures import Figures
 from benchmarks.processes import timed
 from benchmarks.subjects import Subject, require_function
 
-_QUICK_REPEATS = 7
+_QUICK_REPEATS = 3
 
 
 def race(

@@ -1,6 +1,6 @@
 """The ways to build a matrix that are compared."""
 
-from benchmarks.contenders.bake import Bake, BakeFromNothing, BakeWithTrees
+from benchmarks.contenders.bake import Bake, BakeFromNothing, BakeWithFixedVersion, BakeWithTrees
 from benchmarks.contenders.base import Contender
 from benchmarks.contenders.floor import Clean, Floor
 from benchmarks.contenders.toolkit import Quick, Toolkit
@@ -10,6 +10,7 @@ CONTENDERS: dict[str, type[Contender]] = {
     "quick": Quick,
     "bake": Bake,
     "bake-trees": BakeWithTrees,
+    "bake-fixed": BakeWithFixedVersion,
     "no-cache": BakeFromNothing,
     "floor": Floor,
     "clean": Clean,

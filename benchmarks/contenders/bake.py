@@ -35,6 +35,7 @@ class Bake(Contender):
     """Layers and a ccache mount."""
 
     _keeps_trees = False
+    _fixes_version = False
     _records_before: frozenset[str] | None = None
 
     def set_up(self) -> None:
@@ -44,9 +45,12 @@ class Bake(Contender):
             "network": "none",
             "output": ["type=local,dest=installed"],
         }
-        text = dockerfile(self.work, self.token, keep_trees=self._keeps_trees)
+        text = dockerfile(
+            self.work, self.token, keep_trees=self._keeps_trees, fix_version=self._fixes_version
+        )
+        sends_git = self.work.needs_git and not self._fixes_version
         (self.folder / "Dockerfile").write_text(text)
-        (self.folder / "Dockerfile.dockerignore").write_text("" if self.work.needs_git else ".git")
+        (self.folder / "Dockerfile.dockerignore").write_text("" if sends_git else ".git")
         (self.folder / "docker-bake.json").write_text(json.dumps({"target": {"default": target}}))
         self._records_before = self._records()
 
@@ -82,6 +86,12 @@ class BakeWithTrees(Bake):
     """Each cell's build tree stays in a cache mount too. It can go stale, but it is quicker."""
 
     _keeps_trees = True
+
+
+class BakeWithFixedVersion(Bake):
+    """Builds see a commit that never changes, as ours do with `stamp: false`."""
+
+    _fixes_version = True
 
 
 class BakeFromNothing(Bake):

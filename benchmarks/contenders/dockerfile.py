@@ -12,6 +12,10 @@ _BLANK = f"""\
 cp -a /context /sources; find /sources -type f -iname '*.md' -exec truncate -s 0 {{}} +
 cp -a /sources /skeleton; find /skeleton {_CODE} -exec truncate -s 0 {{}} +"""
 
+_FIXED_COMMIT = """\
+cd /skeleton; export GIT_{AUTHOR,COMMITTER}_{NAME=a,EMAIL=a@example.invalid,DATE='@1 +0000'}
+git init -q; git commit -q --allow-empty -m a; git tag -m a v0.0.0; rm -f .git/index"""
+
 # The kept tree starts as a copy of the configured layer, and again whenever that layer is new.
 _SEED_TREE = f"""\
 if [[ ! {ROOT}/stamp -nt /configured/stamp ]]; then
@@ -25,12 +29,13 @@ find . {_CODE} -exec md5sum {{}} + | (cd $SOURCE_DIR; md5sum -c --quiet 2>/dev/n
   sed 's/: FAILED.*//' | xargs -r -d '\\n' cp --parents -t $SOURCE_DIR"""
 
 
-def dockerfile(work: Workload, token: str, *, keep_trees: bool) -> str:
+def dockerfile(work: Workload, token: str, *, keep_trees: bool, fix_version: bool) -> str:
     """A new token shares no layer and no cache mount with an earlier build."""
     first = work.cells[0]
+    history = [_FIXED_COMMIT] if fix_version and work.needs_git else []
     lines = [
         f"FROM {first.image} AS blanked",
-        _run(first, ["target=/context"], f": {token}", _BLANK),
+        _run(first, ["target=/context"], f": {token}", _BLANK, *history),
         f"FROM {first.image} AS bootstrap",
         f"COPY --from=blanked /skeleton {ROOT}/src",
         _run(first, [], f": {token}", first.step("bootstrap")),

@@ -59,6 +59,7 @@ class Session:
         self.layout = SiteLayout(setup.spec, setup.cell, setup.cell.folders.root)
         self.opened_by_checks: list[OpenedFiles] = []
         """What was opened here to collect artifacts, and by the batches of checks."""
+        self._helpers = ""
 
     def gather_facts(self, stop: Stop) -> Facts:
         return gather_facts(self.workspace, self.setup.spec, self.setup.log.output, stop)
@@ -70,10 +71,18 @@ class Session:
         is_cache_off = setup.secrets or setup.spec.environment.values.get("CCACHE_DISABLE")
         return Wrappers(
             cell=setup.cell,
-            image=setup.image or socket.gethostname(),
+            platform=self._platform(facts),
             cores=setup.cores,
             ccache=None if is_cache_off else self._compile_cache(facts, direct_token),
         )
+
+    def _platform(self, facts: Facts) -> str:
+        """Identify the compiler and the C library. Where those are unknown, the image must do."""
+        setup = self.setup
+        if not (setup.image and setup.spec.image and facts.get("libc")):
+            return setup.image or socket.gethostname()
+        own_stages = setup.spec.image.own_digests
+        return digest(facts["identity"], facts["libc"], facts["machine"], own_stages)
 
     def _compile_cache(self, facts: Facts, direct_token: str | None) -> CompileCache:
         setup = self.setup
@@ -95,6 +104,7 @@ class Session:
     ) -> SessionRequest:
         """Make the part of a request that builds and jobs share, which common.sh reads."""
         setup = self.setup
+        self._helpers = wrappers.helpers
         environment = setup.spec.environment
         values = {
             "PIPELINES_JOBS": str(setup.cores),
@@ -147,7 +157,7 @@ class Session:
         """Return a runner of checks' commands. An exchange must come first, to make the user."""
         setup = self.setup
         request = BatchRequest(
-            watch=WatchRequest(helpers=self.wrappers({}).helpers),
+            watch=WatchRequest(helpers=self._helpers),
             watches=not setup.quick,
             cores=str(setup.cores),
             as_user=as_user(setup.spec),

@@ -86,15 +86,15 @@ class Wrappers(msgspec.Struct, frozen=True, kw_only=True):
     """The wrappers of one run: around the compilers, nvcc, the assembler and the linker."""
 
     cell: CellSpec
-    image: str
-    """Identifies the image or the machine, since each needs its own build of our helpers."""
+    platform: str
+    """Identifies the places in which one build of our helpers can run."""
     cores: int
     ccache: CompileCache | None
 
     @property
     def helpers(self) -> str:
         """The folder in which our helper programs, such as the observer, are kept once built."""
-        return f"{self.cell.folders.cache}/helpers/{digest(self.image, programs())[:24]}"
+        return f"{self.cell.folders.cache}/helpers/{digest(self.platform, programs())[:24]}"
 
     @property
     def helper_cc(self) -> str:

@@ -1,12 +1,18 @@
-# build-helpers COMPILER FOLDER: builds the C programs that lie beside this script into the folder.
-# common.sh runs it once for each image. Another cell may be running them, so each is replaced by a
-# rename. slot comes last, since it stands for all of them being there.
+# build-helpers COMPILER FOLDER [AGAIN]: builds the C programs that lie beside this script into the
+# folder. common.sh runs it once for each toolchain. Another cell may be running them, so each is
+# replaced by a rename. slot comes last, since it stands for all of them being there.
 set -eu
 compiler=$1
 folder=$2
+again=${3:-}
 sources=${0%/*}
 
 mkdir -p "$folder"
+exec 9<"$folder"
+flock 9
+if [[ -x $folder/slot && ! $again ]]; then # another cell has just built them
+  exit
+fi
 staged=$(mktemp -d "$folder/.new-XXXXXX")
 trap 'rm -rf "$staged"' EXIT
 

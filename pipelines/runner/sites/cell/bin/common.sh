@@ -42,7 +42,8 @@ prepare_cell() {
   : >"$out/ccache"
   echo >"$out/step"
   if [[ ! -x $helpers/slot || $rebuilds_helpers ]]; then
-    if ! env "${tool_environment[@]}" "$BASH" "$cell/bin/build-helpers.sh" "$helper_cc" "$helpers"; then
+    if ! env "${tool_environment[@]}" "$BASH" "$cell/bin/build-helpers.sh" \
+      "$helper_cc" "$helpers" "$rebuilds_helpers"; then
       echo "# $helper_cc cannot build the helpers of pipelines, so nothing is watched and ccache is off"
     fi
   fi
@@ -182,6 +183,17 @@ describe_bitcode() {
     "$(grep -aoE -m 1 'clang version [0-9]+\.[0-9]+\.[0-9]' "$1" | head -n 1)"
 }
 
+# find_outside_tree EXPRESSION…: runs find's expression on the files of the container that may have
+# been written since it was made. An overlay copies each folder above a file that is written, which
+# gives that folder a new ctime, so the older folders need not be read.
+find_outside_tree() {
+  local made_at=0
+  if [[ -e /.dockerenv && $(stat -f -c %T /) == overlayfs ]]; then
+    made_at=$(($(stat -c %Z /.dockerenv) - 1))
+  fi
+  find / -xdev \( -path "$root" -o -type d ! -newerct "@$made_at" \) -prune -o "$@"
+}
+
 # Prints what the project's commands have left in a container that lingers, outside the tree.
 find_left_behind() {
   if [[ ! $lingers ]]; then
@@ -191,9 +203,10 @@ find_left_behind() {
   grep -shE '\) [^Z] 1 [0-9]+ ([02-9]|1[0-9])' /proc/[0-9]*/stat
   tail -qn +2 /proc/sysvipc/* 2>/dev/null
   # The first few change whenever a temporary file comes and goes.
-  find / /dev/shm -xdev -regex '/\(tmp\|var\|var/tmp\|dev/shm\)?' -o \
-    \( -path "$root" -o -path "$cache" -o -path /proc -o -path /sys \) -prune -o \
+  find_outside_tree -regex '/\(tmp\|var\|var/tmp\)?' -o \
+    \( -path "$cache" -o -path /proc -o -path /sys \) -prune -o \
     -cnewer "$state/prepared" -print -quit
+  find /dev/shm -mindepth 1 -cnewer "$state/prepared" -print -quit
   return 0
 }
 

@@ -45,6 +45,7 @@ describe_toolchain() {
 echo "distro=${ID:-}"
 echo "distro_version=${VERSION_ID:-}"
 echo "machine=$(uname -m)"
+echo "libc=$(getconf GNU_LIBC_VERSION 2>/dev/null)"
 
 scratch=$(mktemp -d)
 echo "cc=$(signature "$cc" c)"

@@ -88,7 +88,7 @@ run_bootstrap() {
 # The container of a later build, or of another cell, would lack it.
 find_written_outside() {
   if [[ $in_image && (-d $out/bootstrap || -d $out/configure) ]]; then
-    find / -xdev \( -path "$root" -o -name __pycache__ \) -prune -o \
+    find_outside_tree -name __pycache__ -prune -o \
       ! -type d -cnewer "$state/began" -print0 -quit || true
   fi
 }
