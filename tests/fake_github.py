@@ -6,12 +6,14 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 
 class FakeGitHub:
     def __init__(self):
         self.pulls, self.comments, self.releases, self.assets, self.tags = [], [], [], [], []
+        self.environments = {}
+        """The protection rules of each."""
         self.refusals = []
         """(status, headers) to answer the next requests with."""
         self.broken_uploads = []
@@ -68,6 +70,9 @@ class FakeGitHub:
         if route.startswith("GET /git/ref/tags/"):
             tag = {"object": {"type": "tag", "sha": "abc"}}
             return (200 if path.removeprefix("/git/ref/tags/") in self.tags else 404), tag, {}
+        if route.startswith("GET /environments/"):
+            rules = self.environments.get(unquote(path.removeprefix("/environments/")))
+            return (404 if rules is None else 200), {"protection_rules": rules}, {}
         if route == "GET /git/tags/abc":
             return 200, {"object": {"type": "commit", "sha": self._tagged}}, {}
         if route == "POST /uploads/N":

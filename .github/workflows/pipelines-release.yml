@@ -46,6 +46,7 @@ jobs:
           python -m pip uninstall -q -y native-plugin-pipelines
           python -m pip install -r requirements.lock -e .
       - name: Build and test the tag
+        id: run
         run: exec pipelines dist --tag "$TAG"
         env:
           TAG: ${{ inputs.tag || github.ref_name }}
@@ -71,7 +72,7 @@ jobs:
 
   # Apart from the build, so that none of the project's code runs beside a token that can write.
   publish:
-    needs: build
+    needs: [build]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:

@@ -1,11 +1,13 @@
 """The text of the files that `init` writes: matrix.yaml, tasks.py and noxfile.py."""
 
 import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipelines.adoption.packages import Package
 from pipelines.adoption.survey import Survey
+from pipelines.adoption.wheels import WheelSurvey
 from pipelines.adoption.workflows import sections
 from pipelines.adoption.workflows.sections import PULL_REQUEST_TIER, Imported
 from pipelines.adoption.yaml_text import entry, scalar
@@ -88,6 +90,8 @@ def _settings_section(
     old = sections.as_settings(layout.settings) if layout else {}
     yield "settings:  # for every cell"
     yield "  user: builder  # as root, tests of permissions would not work"
+    if survey.wheel and survey.system == "python":
+        yield f'  python: "{survey.wheel.pythons[0]}"'
 
     package_items = [f"    - {scalar(name)}" for name in old.pop("packages", ())]
     package_items += [_list_item(package.entry, package.comment) for package in packages]
@@ -175,10 +179,26 @@ def _jobs_section(survey: Survey, imported: Imported) -> Iterator[str]:
         entries.append(
             "  # unit:  # the build system's own tests, which the old workflows did not run"
         )
+    if survey.wheel:
+        entries += _wheel_job(survey.wheel, survey.subfolder)
     if entries:
         has_job = any(not line.lstrip().startswith("#") for line in entries)
         yield "jobs:  # build is always there" if has_job else "# jobs:"
         yield from entries
+
+
+def _wheel_job(wheel: WheelSurvey, subfolder: str) -> Iterator[str]:
+    yield "  wheel:"
+    yield f"    wheel: {'true' if wheel.folder == subfolder else scalar(wheel.folder or '.')}"
+    yield "    once: true  # the wheels of two cells would have one name"
+    if len(wheel.pythons) > 1:
+        yield f"    sweep: {{version: {json.dumps(wheel.pythons)}}}"
+        yield '    python: "{{ version }}"'
+    else:
+        yield f'    python: "{wheel.pythons[0]}"'
+    if wheel.tests:
+        command = f'pytest "$SOURCE_DIR"/{shlex.quote(wheel.tests)}'
+        yield f"    run: {scalar(command)}"
 
 
 def _paths_section(imported: Imported) -> Iterator[str]:
@@ -203,13 +223,17 @@ def _github_section(survey: Survey, imported: Imported) -> Iterator[str]:
 
 
 def _release_section(survey: Survey) -> Iterator[str]:
-    if not survey.version_file and not survey.tag_templates:
+    if not survey.version_files and not survey.tag_templates:
         yield "# No version was found in a file or a tag. This key turns releases on:"
         yield "# release:"
         return
     yield "release:"
-    if survey.version_file:
-        yield f"  version-file: {scalar(survey.version_file)}"
+    if len(survey.version_files) == 1:
+        yield f"  version-file: {scalar(survey.version_files[0])}"
+    elif survey.version_files:
+        yield from entry("version-file", survey.version_files, "  ")
+    if survey.wheel:
+        yield "  jobs: [wheel]  # add pypi: true to upload them"
     if survey.tag_templates:
         yield f"  tag: {json.dumps(survey.tag_templates)}"
     if survey.has_unprefixed_commits:

@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from pipelines.adoption.readers import READERS
 from pipelines.adoption.readers.base import (
     SELDOM_BUILT_FOLDER,
@@ -16,6 +18,7 @@ from pipelines.adoption.readers.base import (
     library_stem,
 )
 from pipelines.adoption.readers.code import code_generators, included_headers
+from pipelines.adoption.wheels import WheelSurvey, is_from_distro, survey_wheel
 from pipelines.errors import InputError
 from pipelines.git import Commit, Repository
 from pipelines.images.file_index import Provider
@@ -93,7 +96,8 @@ class Survey:
     """Whether that script should run in place of autoreconf from the start."""
     asks_git: bool
     """Whether the build gets its version from git."""
-    version_file: str | None
+    wheel: WheelSurvey | None
+    version_files: list[str]
     tag_templates: list[str]
     """The forms of the release tags, such as "v{{ version }}"."""
     has_unprefixed_commits: bool
@@ -136,10 +140,16 @@ class Survey:
 def survey(folder: Path, system: str | None = None, subfolder: str | None = None) -> Survey:
     """Read the project in a folder. The build system and its subfolder are guessed if not given."""
     files = ProjectFiles(folder)
+    wheel = survey_wheel(files)
     if subfolder is None:
-        subfolder = _top_build_folder(files)
+        subfolder = "" if wheel and not wheel.folder else _top_build_folder(files)
+        if wheel and not _systems_in(folder / subfolder):
+            subfolder = wheel.folder
 
     systems = _systems_in(folder / subfolder)
+    has_wheel_at_top = wheel is not None and wheel.folder == subfolder
+    if has_wheel_at_top:
+        systems.append("python")
     may_be_handwritten = not systems or (system == "autotools" and system not in systems)
     has_handwritten_configure = may_be_handwritten and (folder / subfolder / "configure").is_file()
     if not systems:
@@ -149,14 +159,14 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
             systems = ["autotools"]
         else:
             systems = [detect_system(folder).name]
-    declarations = {name: READERS[name](files, subfolder) for name in systems}
-    if not system:
-        system = _preferred_system(declarations)
-    elif system not in declarations:
-        declarations[system] = READERS[system](files, subfolder)
+    names = dict.fromkeys([*systems, system or systems[0]])
+    declarations = {name: _read(name, files, subfolder, wheel) for name in names}
+    system = system or _preferred_system(declarations, wheel)
     declared = declarations[system]
 
     headers = included_headers(files)
+    if wheel:
+        headers = list(filter(is_from_distro, headers))
     build_text = files.joined_text(files.matching(_BUILD_FILE))
     languages = _languages(files)
     cuda_parts = _cuda_parts(headers, build_text, has_cuda_sources="CUDA" in languages)
@@ -172,7 +182,7 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
     has_unprefixed_commits = False
     repository = Repository.around(folder)
     if repository and repository.commit():
-        asks_git = bool(_ASKS_GIT.search(build_text))
+        asks_git = bool(_ASKS_GIT.search(build_text) or (wheel and wheel.asks_git))
         has_unprefixed_commits = _has_unprefixed_commits(repository)
 
     return Survey(
@@ -192,7 +202,8 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
         bootstrap_command=bootstrap_command,
         prefers_bootstrap_script=prefers_bootstrap_script,
         asks_git=asks_git,
-        version_file=_version_file(files, subfolder, system),
+        wheel=wheel,
+        version_files=_version_files(files, subfolder, system, wheel),
         tag_templates=_tag_templates(repository) if repository else [],
         has_unprefixed_commits=has_unprefixed_commits,
         default_branch=_default_branch(repository) if repository else None,
@@ -240,11 +251,28 @@ def _systems_in(folder: Path) -> list[str]:
     return names
 
 
-def _preferred_system(declarations: dict[str, Declarations]) -> str:
-    """Return the first build system other than Make that has tests, or else the first of all."""
+def _read(system: str, files: ProjectFiles, folder: str, wheel: WheelSurvey | None) -> Declarations:
+    """Read what a build system's files declare. A wheel needs what the system under it does."""
+    if system != "python":
+        return READERS[system](files, folder)
+    if not (wheel and wheel.drives):
+        return Declarations()
+    needs = READERS[wheel.drives](files, folder).needs
+    return Declarations(needs=list(filter(is_from_distro, needs)))
+
+
+def _preferred_system(declarations: dict[str, Declarations], wheel: WheelSurvey | None) -> str:
+    """Return the first build system other than Make that has tests, or else the likeliest."""
     for name, declared in declarations.items():
         if declared.has_tests and name != "make":
             return name
+    # Beside a setup.py, a Makefile is as a rule only a list of chores.
+    if (
+        wheel
+        and "python" in declarations
+        and declarations.keys() <= {"python", "make", wheel.drives}
+    ):
+        return "python"
     return next(iter(declarations))
 
 
@@ -332,16 +360,42 @@ def _default_branch(repository: Repository) -> str | None:
     return repository.branch()
 
 
-def _version_file(files: ProjectFiles, top_folder: str, system: str) -> str | None:
-    """Return the file that states the project's version: VERSION or the like, or a build file."""
-    for name in (*_VERSION_FILES, *SYSTEMS[system].markers):
-        path = posixpath.join(top_folder, name)
+def _version_files(
+    files: ProjectFiles, top_folder: str, system: str, wheel: WheelSurvey | None
+) -> list[str]:
+    """List the files that state the project's version: VERSION or a build file, and Python's own.
+
+    Of Python's files, one counts for certain, and the others only if they have the same version.
+    """
+    if system == "python" and wheel:
+        system = wheel.drives or system
+    names = (*_VERSION_FILES, *SYSTEMS[system].markers)
+    of_build = _versions_in(files, [posixpath.join(top_folder, name) for name in names])
+    found = list(of_build)[:1]
+
+    folder = wheel.folder if wheel else top_folder
+    paths = [posixpath.join(folder, name) for name in ("pyproject.toml", "setup.cfg", "setup.py")]
+    if wheel:
+        start = re.escape(posixpath.join(folder, ""))
+        paths += files.matching(rf"^{start}(src/|python/)?\w+/(__init__|_?version|__about__)\.py$")
+    of_python = _versions_in(files, paths)
+    if not of_python:
+        return found
+    # Without a wheel job, a pyproject.toml with another version is that of some tool.
+    version = next(iter(of_python.values())) if wheel or not found else of_build[found[0]]
+    return found + [path for path in of_python if of_python[path] == version]
+
+
+def _versions_in(files: ProjectFiles, paths: list[str]) -> dict[str, Version]:
+    versions = {}
+    for path in paths:
         if path not in files.paths:
             continue
         with ignoring(InputError, OSError, doing=f"looking for a version in {path}"):
-            if VersionFile(path, (files.folder / path).read_bytes()).read():
-                return path
-    return None
+            version = VersionFile(path, (files.folder / path).read_bytes()).read()
+            if version:
+                versions[path] = version
+    return versions
 
 
 def _tag_templates(repository: Repository) -> list[str]:

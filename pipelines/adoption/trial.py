@@ -15,7 +15,7 @@ from pipelines.errors import ExitStatus, InputError
 from pipelines.matrix.cells import Cell
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.kinds import BUILD
-from pipelines.matrix.plan import Plan, make_plan
+from pipelines.matrix.plan import Plan, Run, make_plan
 from pipelines.matrix.validation import settings_layers
 from pipelines.project.project import Project, open_project, read_matrix
 from pipelines.results.left_off import LeftOff
@@ -253,7 +253,12 @@ class Trial:
 def _first_cells_plan(project: Project) -> Plan:
     job = "unit" if "unit" in project.matrix.jobs else BUILD
     plan = make_plan(project.matrix, Choice(), job)
-    return plan.narrowed(run for run in plan.runs if run.cell is plan.runs[0].cell)
+    runs = plan.narrowed(run for run in plan.runs if run.cell is plan.runs[0].cell).runs
+    wheels = [job for job in project.matrix.variants if job.spec.wheel and not job.needs]
+    cell = runs[-1].cell
+    if wheels and cell and wheels[0].matches(cell):
+        runs.append(Run(wheels[0], cell, needs=()))
+    return Plan(plan.tier, runs)
 
 
 def _description(repair: Repair) -> str:

@@ -10,6 +10,7 @@ from pipelines.cluster.nodes import (
     ClusterType,
     NodeRequest,
     NodeSupplies,
+    in_bash,
     mpirun_for,
     numbered_nodes,
     require,
@@ -41,7 +42,7 @@ class ContainerNodes:
         """`preparation` is bash that readies a container, and sets `as_user` and `owner`."""
         self._preparation = preparation
         self.nodes: Sequence[Node] = list(containers)
-        self._request = request
+        self.request = request
         self._containers = containers
         self.workspaces: Sequence[Workspace] = list(containers.values())
 
@@ -50,7 +51,7 @@ class ContainerNodes:
         keys = self._make_key(stop)
         script = (
             self._preparation
-            + self._request.environment
+            + self.request.environment
             + assignments({"ssh_folder": _SSH_FOLDER, "container_root": CONTAINER_ROOT})
             + read_script(__file__, "start-sshd.sh")
         )
@@ -75,7 +76,7 @@ class ContainerNodes:
         }
 
     def launch_command(self, mpi: Mpi) -> LaunchCommand:
-        return _launch_command(self._request, mpi, self.nodes)
+        return _launch_command(self.request, mpi, self.nodes)
 
     def run_on(self, node: Node, script: str, output: Sink, stop: Stop) -> int:
         return self._containers[node].run(["bash", "-c", script], output, stop)
@@ -90,11 +91,19 @@ class ContainerNodes:
         require("copying", lambda said: container.run(argv, said, stop, files=archive))
 
     def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
-        script = f'{self._preparation}{self._request.environment}"${{as_user[@]}}" {command}'
+        script = f'{self._preparation}{self.request.environment}"${{as_user[@]}}" {command}'
         return self.run_on(self.nodes[0], script, output, stop)
 
-    def clean_up(self) -> None:
-        """Do nothing: `put` overwrites, and the containers go with all that runs in them."""
+    def feed(self, node: Node, script: str, text: str, output: Sink, stop: Stop) -> int:
+        as_user = f'"${{as_user[@]}}" env -u pipelines_input {in_bash(script)}'
+        argv = ["bash", "-c", f'{self._preparation}{as_user} <<<"$pipelines_input"']
+        return self._containers[node].run(argv, output, stop, env={"pipelines_input": text})
+
+    def run_hook(self, node: Node, name: str, output: Sink, stop: Stop) -> int:
+        return self.feed(node, f"bash {self.folder}/{name}.sh", "", output, stop)
+
+    def can_launch(self, seconds: float) -> bool:
+        return True
 
     def lost(self) -> list[str]:
         return [node.name for node in self.nodes if not self._containers[node].survives()]

@@ -1,12 +1,13 @@
 """What a launch asks of a set of nodes, and what is done on any of them before it."""
 
+import contextlib
 import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from pipelines.cluster.launchers import LaunchCommand, Node, mpirun
 from pipelines.cluster.mpi import Mpi
@@ -15,12 +16,18 @@ from pipelines.engines.base import Engine, Workspace, WorkspaceSpec
 from pipelines.errors import MachineError
 from pipelines.support.debug import Wait, ignoring
 from pipelines.support.processes import Sink
-from pipelines.support.shell import printed_values, read_script
+from pipelines.support.shell import assignments, printed_values, read_script
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import comma_separated, duration, printable
 from pipelines.support.threads import side_by_side
 
+if TYPE_CHECKING:
+    from pipelines.cluster.lifecycle import ClusterInUse
+
 START_TIMEOUT = 60.0
+QUEUE_TIMEOUT = 1800.0
+FOLDER_VARIABLE = "PIPELINES_LAUNCH"
+"""A variable of every process of a launch, by which clean-up finds them and no others."""
 SECONDS_FOR_GDB = 600
 """How long taking stacks may add to a command."""
 SECONDS_FOR_IMAGE = 900
@@ -43,6 +50,13 @@ class NodeRequest:
     """How many to ask a scheduler for; 0 for a job without GPUs."""
     environment: str
     """Shell lines that make the cell's programs, mpirun among them, reachable."""
+    launches: int = 1
+    """How many runs may share the nodes, for a scheduler's time limit."""
+
+    @property
+    def queue_timeout(self) -> float:
+        """The seconds for which to wait for nodes that are in use."""
+        return self.cluster.queue_timeout or QUEUE_TIMEOUT
 
     @property
     def start_timeout(self) -> float:
@@ -51,8 +65,10 @@ class NodeRequest:
 
 
 class Nodes(Protocol):
-    """The nodes of one run, on a cluster of any type."""
+    """The nodes of one job in one cell, on a cluster of any type."""
 
+    request: NodeRequest
+    """That of the variant whose turn it is. Variants may differ in how they launch."""
     nodes: Sequence[Node]
     folder: str
     """The same path on every node, for the installed files."""
@@ -75,8 +91,14 @@ class Nodes(Protocol):
     def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
         """Run the launcher until the ranks have ended, and return its exit status."""
 
-    def clean_up(self) -> None:
-        """End what a launch has left running, so that `put` and another launch may follow."""
+    def feed(self, node: Node, script: str, text: str, output: Sink, stop: Stop) -> int:
+        """Run a script as the ranks' user, with a text that may hold secrets as its input."""
+
+    def run_hook(self, node: Node, name: str, output: Sink, stop: Stop) -> int:
+        """Run before.sh or after.sh of `folder` on a node, and return its exit status."""
+
+    def can_launch(self, seconds: float) -> bool:
+        """Say whether the nodes are still ours, and will be for so long."""
 
     def lost(self) -> list[str]:
         """Name the nodes that are gone, after a failure."""
@@ -97,16 +119,26 @@ class NodeSupplies:
     """Bash that readies such a container, and sets `as_user` and `owner`."""
     announce: Callable[[str], None]
     """Tells the user what the run is waiting for."""
+    cluster: "ClusterInUse"
+    """The cluster, which has been started."""
+    output: Sink
+    """Takes the output of the cluster's `before`, if that must run again."""
+
+
+def _always_vacant(cluster: Cluster, folder: Path, stop: Stop) -> AbstractContextManager[bool]:
+    return contextlib.nullcontext(True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterType:
-    """A way to get nodes. All but `open_nodes` only plan, and so serve a dry run too."""
+    """A way to get nodes. All but `open_nodes` and `vacate` only plan, and so serve a dry run."""
 
     open_nodes: Callable[[NodeRequest, NodeSupplies, Stop], AbstractContextManager[Nodes]]
     planned_nodes: Callable[[NodeRequest, Path], list[Node]]
     launch_command: Callable[[NodeRequest, Mpi, Sequence[Node]], LaunchCommand]
     allocation_command: Callable[[NodeRequest], list[str]] | None = None
+    vacate: Callable[[Cluster, Path, Stop], AbstractContextManager[bool]] = _always_vacant
+    """Says whether the cluster's `after` may run, and keeps other commands out meanwhile."""
 
 
 def numbered_nodes(request: NodeRequest, project_folder: Path) -> list[Node]:
@@ -198,6 +230,11 @@ def require(what: str, run: Callable[[Sink], int]) -> bytes:
     if status:
         raise MachineError(f"{what} failed: {last_line(said)}", category="launch")
     return bytes(said)
+
+
+def with_marks(folder: str, script: str) -> str:
+    """Put before a script the functions of marks.sh, and a run's `folder`."""
+    return assignments({"folder": folder}) + read_script(__file__, "marks.sh") + script
 
 
 def last_line(output: bytes | bytearray) -> str:

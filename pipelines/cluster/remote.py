@@ -1,26 +1,35 @@
 """What SSH hosts and Slurm nodes share: they outlive the run, so it must leave nothing on them."""
 
 import abc
-import secrets
+import contextlib
+import os
 import shlex
+import tempfile
 from collections.abc import Sequence
+from functools import partial
 from typing import IO
 
 from pipelines.cluster.launchers import LaunchCommand, Node
 from pipelines.cluster.mpi import Mpi
-from pipelines.cluster.nodes import NodeRequest, require, silent_nodes
+from pipelines.cluster.nodes import (
+    FOLDER_VARIABLE,
+    NodeRequest,
+    in_bash,
+    require,
+    silent_nodes,
+    with_marks,
+)
+from pipelines.cluster.tether import Tether
 from pipelines.config.model import Cluster
 from pipelines.engines.base import Workspace
-from pipelines.errors import PipelinesError
+from pipelines.errors import MachineError, PipelinesError
 from pipelines.support import machine
 from pipelines.support.debug import ignoring
 from pipelines.support.processes import Sink
 from pipelines.support.shell import assignments, read_script
 from pipelines.support.stop import Stop
+from pipelines.support.text import digest
 from pipelines.support.threads import side_by_side
-
-FOLDER_VARIABLE = "PIPELINES_LAUNCH"
-"""A variable of every process of a launch, by which clean-up finds them and no others."""
 
 _PREFIX = "pipelines-"
 _SSH_DEFAULTS = (
@@ -40,17 +49,22 @@ def ssh_command(options: Sequence[str], host: str, line: str) -> list[str]:
     return ["ssh", *options, *_SSH_DEFAULTS, "-T", "--", host, line]
 
 
-def new_folder(cluster: Cluster) -> str:
-    """Name a folder for one run, by which a later command can tell that its owner is dead."""
+def folder_for(cluster: Cluster, job: str, cell: str) -> str:
+    """Name a job's folder on nodes, by which a later command can tell that its owner is dead."""
     parent = (cluster.directory or "/tmp").rstrip("/")
     owner = machine.owner().replace(":", "_")
-    return f"{parent}/{_PREFIX}{owner}-{secrets.token_hex(4)}"
+    return f"{parent}/{_PREFIX}{owner}-{digest(job, cell)[:8]}"
 
 
 def _owner_of(folder: str, parent: str) -> str:
-    """Read the owner back from a path that `new_folder` has made."""
+    """Read the owner back from a path that `folder_for` has made."""
     owner, _, _ = folder.removeprefix(f"{parent}/{_PREFIX}").partition("-")
     return owner.replace("_", ":")
+
+
+def clean_up_script(folder: str) -> str:
+    """Write the script that ends the run which has `folder` on a node, and removes that folder."""
+    return with_marks(folder, read_script(__file__, "clean-up.sh"))
 
 
 class RemoteNodes(abc.ABC):
@@ -60,8 +74,9 @@ class RemoteNodes(abc.ABC):
         self.nodes = nodes
         self.workspaces: Sequence[Workspace] = ()
         self.folder = request.folder
-        self._request = request
+        self.request = request
         self._to_clean_up: set[Node] = set()
+        self._keepers: dict[Node, Tether] = {}
 
     @abc.abstractmethod
     def launch_command(self, mpi: Mpi) -> LaunchCommand:
@@ -79,6 +94,47 @@ class RemoteNodes(abc.ABC):
 
     def answers(self, node: Node, output: Sink, stop: Stop) -> bool:
         return self.run_on(node, "true", output, stop) == 0
+
+    @abc.abstractmethod
+    def can_launch(self, seconds: float) -> bool:
+        """Say whether the nodes are still ours, and will be for so long."""
+
+    def feed(self, node: Node, script: str, text: str, output: Sink, stop: Stop) -> int:
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(os.fsencode(text))
+            stdin.seek(0)
+            return self.run_on(node, script, output, stop, stdin)
+
+    def run_hook(self, node: Node, name: str, output: Sink, stop: Stop) -> int:
+        """Have keep-hooks.sh run a hook. It is started for `before`, and let go for `after`."""
+        if name == "before":
+            script = with_marks(self.folder, read_script(__file__, "keep-hooks.sh"))
+            self._keepers[node] = Tether(partial(self._run_keeper, node), script, output)
+        elif node not in self._keepers:  # not even `before` was begun
+            return 0
+        keeper = self._keepers[node]
+        with contextlib.ExitStack() as exits:
+            if name == "after":
+                exits.callback(self._keepers.pop(node).cut)
+                keeper.let_go()
+            while True:
+                words = keeper.next_words(stop)
+                if words is None:
+                    raise MachineError(f"{node.name} was lost", category="infrastructure")
+                if words.startswith(name):
+                    return int(words.removeprefix(name))
+
+    def _run_keeper(
+        self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes]
+    ) -> int:
+        marked = f"PIPELINES_KEEPER={shlex.quote(self.folder)} exec {in_bash(script)}"
+        return self.run_keeper(node, marked, output, stop, stdin)
+
+    def run_keeper(
+        self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes]
+    ) -> int:
+        """Run a script on a node so that it goes on when our own processes are all killed."""
+        return self.run_on(node, script, output, stop, stdin)
 
     def mark_for_clean_up(self, node: Node) -> None:
         """Note that a node is about to have something to clean up."""
@@ -112,7 +168,7 @@ class RemoteNodes(abc.ABC):
         The launcher gets a time limit of its own, in case we are killed and cannot end it.
         """
         export = f"export {FOLDER_VARIABLE}={shlex.quote(self.folder)}\n"
-        timeout = f"timeout -k 10 {self._request.timeout + 30:.0f}"
+        timeout = f"timeout -k 10 {self.request.timeout + 30:.0f}"
         variables = [f"{name}={value}" for name, value in command.env.items()]
         env = shlex.join(["env", *variables])
         launcher, *arguments = command.argv
@@ -120,11 +176,9 @@ class RemoteNodes(abc.ABC):
         # Only an mpirun that is called by its whole path tells the other hosts where Open MPI is.
         whole_path = f'"$(command -v {name} || echo {name})"'
         start = f"exec {timeout} {env} {whole_path} {shlex.join(arguments)}"
-        return self._request.environment + export + start
+        return self.request.environment + export + start
 
     def _clean(self, node: Node, folder: str) -> None:
         """Kill the processes of the run that has `folder` on a node, and remove that folder."""
-        inputs = {"folder": folder, "launch_variable": f"{FOLDER_VARIABLE}={folder}"}
-        script = assignments(inputs) + read_script(__file__, "clean-up.sh")
         with ignoring(PipelinesError, doing=f"cleaning up {node.name}"), Stop().limited(8) as stop:
-            self.run_on(node, script, lambda _: None, stop)
+            self.run_on(node, clean_up_script(folder), lambda _: None, stop)

@@ -24,15 +24,15 @@ from pipelines.cluster.nodes import (
     numbered_nodes,
 )
 from pipelines.cluster.remote import RemoteNodes, ssh_command
+from pipelines.config.model import Cluster
 from pipelines.errors import MachineError, PipelinesError
 from pipelines.support import machine, processes, secrets
-from pipelines.support.debug import ignoring, logger
+from pipelines.support.debug import Wait, ignoring, logger
 from pipelines.support.processes import Sink
 from pipelines.support.shell import read_script
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import duration
 
-QUEUE_TIMEOUT = 1800.0
 JOB_NAME = "pipelines"
 
 # An option of sbatch such as "-c8", "--cpus-per-task=8" or "--exclusive".
@@ -42,6 +42,8 @@ _CLUSTERS = re.compile(r"(?:^| )(?:-M ?|--clusters?[= ])(\S+)")
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED")
 _NOT_YET_ENDED = ("RUNNING", "COMPLETING")
 _COMMAND_NOT_FOUND = 127
+_KEEPER_STEP = "hooks"
+_MOST_MINUTES_FOR_VARIANTS = 8 * 60  # a command that is killed leaves its allocation behind
 
 
 class JobId(NamedTuple):
@@ -78,14 +80,17 @@ class _JobStatus(NamedTuple):
 def sbatch_command(request: NodeRequest) -> list[str]:
     """Make the command that asks for the allocation.
 
-    Slurm's own limit only backs ours up, and counts from the start, not from the queue.
+    Slurm's own limit only backs ours up, and counts from the start, not from the queue. For
+    several variants it asks for more time, and settles for that of one.
     """
     cluster = request.cluster
     repeat_for_stack = request.timeout + SECONDS_FOR_GDB
     seconds = request.start_timeout + request.timeout + repeat_for_stack
     if cluster.container:
         seconds += SECONDS_FOR_IMAGE
-    minutes = math.ceil(seconds / 60) + 2
+    least_minutes = math.ceil(seconds / 60) + 2
+    for_others = math.ceil((request.launches - 1) * request.timeout / 60)
+    minutes = max(least_minutes, min(least_minutes + for_others, _MOST_MINUTES_FOR_VARIANTS))
     argv = [
         "sbatch",
         "--parsable",
@@ -98,6 +103,8 @@ def sbatch_command(request: NodeRequest) -> list[str]:
         "--output=/dev/null",
         "--chdir=/",
     ]
+    if minutes > least_minutes:
+        argv.append(f"--time-min={least_minutes}")
     if cluster.partition:
         argv.append(f"--partition={cluster.partition}")
     if request.gpus_per_node:
@@ -111,8 +118,8 @@ def sbatch_command(request: NodeRequest) -> list[str]:
 class _Controller:
     """Slurm's commands, here or on the cluster's login host."""
 
-    def __init__(self, request: NodeRequest, project_folder: Path) -> None:
-        self._cluster = request.cluster
+    def __init__(self, cluster: Cluster, project_folder: Path) -> None:
+        self._cluster = cluster
         self._project_folder = project_folder
 
     def run(
@@ -161,7 +168,7 @@ class _Controller:
         answer = self.ask(sbatch_command(request)).splitlines()[-1]  # "7", or "7;far"
         return JobId(*answer.split(";")[:2])
 
-    def cancel_leftovers(self) -> None:
+    def cancel_leftovers(self, stop: Stop) -> None:
         """Cancel this user's jobs whose pipelines process has died, as after `kill -9`."""
         named = _CLUSTERS.search(" ".join(self._cluster.slurm_options))
         cluster = named[1] if named else ""
@@ -173,7 +180,25 @@ class _Controller:
                 cluster = rest
             elif machine.is_dead(rest):  # a job's comment names its owner
                 job = JobId(first_word, cluster)
+                self._wait_for_after(job, stop)
                 self.ask(["scancel", *job.cluster_options, job.number])
+
+    def _wait_for_after(self, job: JobId, stop: Stop) -> None:
+        """Wait for the steps that run a job's `after`, which began when its command died."""
+        query = ["squeue", "-h", "--steps", *job.cluster_options, f"-j{job.number}", "-o%j"]
+        wait = Wait(f"the `after` of Slurm job {job}")
+        while _KEEPER_STEP in self.ask(query).split():
+            wait.goes_on()
+            stop.sleep(0.5)
+
+    def seconds_left(self, job: JobId) -> float:
+        """Ask how long a job may still run."""
+        answer = self.ask(["squeue", "-h", *job.cluster_options, f"-j{job.number}", "-o%L"])
+        # Such as "1-02:03:04" or "3:04". Anything else, such as UNLIMITED, sets no limit.
+        numbers = re.findall(r"\d+", answer.rpartition("\n")[2])
+        units = (1, 60, 3600, 86400)
+        seconds = [int(number) * unit for number, unit in zip(numbers[::-1], units, strict=False)]
+        return sum(seconds) if seconds else math.inf
 
     def status(self, job: JobId) -> _JobStatus:
         """Ask squeue about a job."""
@@ -201,16 +226,32 @@ class SlurmNodes(RemoteNodes):
         super().__init__(request, [Node(name, request.ranks_per_node or 1) for name in names])
         self.job = job
         self._controller = controller
+        self._ends_at = time.monotonic() + controller.seconds_left(job)
 
     def launch_command(self, mpi: Mpi) -> LaunchCommand:
-        return _launch_command(self._request, mpi, self.nodes, self.job)
+        return _launch_command(self.request, mpi, self.nodes, self.job)
 
     def run_on(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes] | None = None
     ) -> int:
+        return self._controller.run(f"exec {self._step(node, script)}", output, stop, stdin=stdin)
+
+    def run_keeper(
+        self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes]
+    ) -> int:
+        # A step dies with its srun. So that is made an orphan, which no kill of our tree reaches.
+        step = self._step(node, script, f"--job-name={_KEEPER_STEP}", "--unbuffered")
+        return self._controller.run(f"(set -m; {step} <&0 2>&1 &) | cat", output, stop, stdin=stdin)
+
+    def can_launch(self, seconds: float) -> bool:
+        return time.monotonic() + seconds < self._ends_at
+
+    def _step(self, node: Node, script: str, *options: str) -> str:
+        """Write the command that runs a script on one node."""
         step = [
             "srun",
             *self.job.step_options,
+            *options,
             "--overlap",
             "--nodes=1",
             "--ntasks=1",
@@ -220,8 +261,7 @@ class SlurmNodes(RemoteNodes):
             "--cpu-bind=none",
             "--quiet",
         ]
-        line = shlex.join([*step, "bash", "-c", script])
-        return self._controller.run(f"exec {line}", output, stop, stdin=stdin)
+        return shlex.join([*step, "bash", "-c", script])
 
     def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
         if command.argv[0] == "srun":
@@ -248,8 +288,8 @@ class SlurmNodes(RemoteNodes):
 @contextlib.contextmanager
 def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Iterator[SlurmNodes]:
     """Get an allocation and wait for it. After the block, clean its nodes up and cancel it."""
-    controller = _Controller(request, supplies.project_folder)
-    controller.cancel_leftovers()
+    controller = _Controller(request.cluster, supplies.project_folder)
+    controller.cancel_leftovers(stop)
     if request.cluster.container:
         where = request.cluster.login or "this host, which stands for the cluster's nodes,"
         require_apptainer(lambda script, said: controller.run(script, said, stop), request, where)
@@ -266,6 +306,14 @@ def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Ite
         controller.cancel(job)
 
 
+@contextlib.contextmanager
+def _vacate(cluster: Cluster, folder: Path, stop: Stop) -> Iterator[bool]:
+    """End the jobs of killed commands. Who else uses the nodes is Slurm's own business."""
+    with ignoring(MachineError, doing="cancelling the jobs of killed commands"):
+        _Controller(cluster, folder).cancel_leftovers(stop)
+    yield True
+
+
 def _wait_in_queue(
     controller: _Controller,
     job: JobId,
@@ -274,7 +322,7 @@ def _wait_in_queue(
     stop: Stop,
 ) -> str:
     """Wait until a job runs, and return its nodes in Slurm's short form."""
-    limit = request.cluster.queue_timeout or QUEUE_TIMEOUT
+    limit = request.queue_timeout
     started = time.monotonic()
     while True:
         state, node_list, reason = controller.status(job)
@@ -314,4 +362,5 @@ SLURM = ClusterType(
     planned_nodes=numbered_nodes,
     launch_command=_launch_command,
     allocation_command=sbatch_command,
+    vacate=_vacate,
 )

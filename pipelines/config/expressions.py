@@ -43,6 +43,11 @@ def check(text: str, names: Collection[str], problems: Problems) -> None:
             problems.add(text, f'unknown name "{name}" in {match[0]}', suggest(name, names))
 
 
+def names_used(text: str) -> set[str]:
+    """Return the variables that the expressions of a checked text use."""
+    return {name for match in EXPRESSION.finditer(text) for name in _names_in(match[1])}
+
+
 def render(text: str, values: Mapping[str, str], *, shell: bool = False) -> str:
     """Replace each `{{ … }}` in `text` with its value.
 

@@ -49,7 +49,7 @@ Category = Literal[
 CommitKind = Literal["breaking", "deprecation", "feature", "fix", "documentation", "infra"]
 Sanitizer = Literal["address", "undefined", "thread", "leak"]
 GpuCheck = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
-SystemName = Literal["autotools", "cmake", "meson", "make"]
+SystemName = Literal["autotools", "cmake", "meson", "make", "python"]
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
@@ -64,7 +64,8 @@ class ProjectConfig(Model, frozen=True, kw_only=True):
     source: str = "."
     """The folder that is built. Default: that of matrix.yaml."""
     system: SystemName | None = None
-    """`autotools`, `cmake`, `meson` or `make`. When left out, they are tried in that order."""
+    """`autotools`, `cmake`, `meson`, `make` or [`python`](wheels.md#projects-that-are-only-a-wheel).
+    When left out, they are tried in that order."""
     subfolder: str | None = None
     """The folder in `source` that has the top build file, such as `src`. Default: its top."""
     in_source: bool = False
@@ -173,6 +174,14 @@ class Common(Model, frozen=True, kw_only=True):
     """Variables of the host that `setup` may read, and that no layer of the image keeps."""
     dependencies: dict[str, Dependency] = {}
     """[Other projects](dependencies.md) to build into the image, each with `git` and `ref`."""
+    nvcc: bool | None = None
+    """True if the cell, or the job, [compiles .cu files](cuda.md)."""
+    cuda_packages: Words = ()
+    """[More parts of CUDA](cuda.md#the-toolkit), such as `nvml`, `cublas` or `nccl==2.27.3`."""
+    python: str | None = None
+    """[The Python](wheels.md#the-interpreter) to put first on `PATH`, such as `3.12`."""
+    python_packages: tuple[str, ...] = ()
+    """Requirements to install for that Python, such as `numpy>=2`."""
     env: Environment = {}
     """Variables, with literal values."""
     user: UserName | None = None
@@ -218,14 +227,10 @@ class Settings(Common, frozen=True, kw_only=True):
     """The C++ compiler that goes with `cc`."""
     cuda_home: str | None = None
     """Where the image has CUDA. None is then installed."""
-    nvcc: bool | None = None
-    """True if the cell [compiles .cu files](cuda.md)."""
     coverage: bool | None = None
     """True [measures line coverage](reports.md#coverage)."""
     sanitize: Annotated[tuple[Sanitizer, ...], Split] = ()
     """[Sanitizers](checks.md#sanitizers): any of `address`, `undefined`, `thread` and `leak`."""
-    cuda_packages: Words = ()
-    """[More of the toolkit](cuda.md#the-toolkit), such as `nvml`, `cublas` or `nccl==2.27.3`."""
     cuda_architectures: Gpus = ()
     """[The GPUs to compile for](cuda.md#architectures), such as `[80, 90]`. It implies `nvcc`."""
     configure: Words = ()
@@ -298,6 +303,11 @@ class Variant(Common, frozen=True, kw_only=True):
     """Runs [a static analyser](checks.md#analysers) instead: `clang-tidy` or `cppcheck`."""
     consumer: bool | None = None
     """True makes it [a user of the install](checks.md#the-install), which sees nothing else."""
+    wheel: SwitchOrText | None = None
+    """True [builds the project's wheel](wheels.md) and installs it, for `run` to test. Or the
+    folder of its pyproject.toml."""
+    wheel_name: str | None = None
+    """Another name for the wheel's project, such as one for each CUDA version."""
     abi: bool | None = None
     """True compares the shared libraries with [those of the last release](releases.md#the-abi)."""
     diff: bool | None = None
@@ -313,6 +323,17 @@ class Variant(Common, frozen=True, kw_only=True):
     once: bool | None = None
     """True runs it in one cell: the first chosen one that matches and is not allowed to fail, if
     there is one. No cell's `allow-failure` applies to it."""
+    sweep: dict[str, tuple[str, ...]] = {}
+    """Names, each with a list of values. The job [runs for each combination](hardware.md#sweeps),
+    and `{{ name }}` gives the value."""
+    reduce: Literal["pairwise"] | None = None
+    """`pairwise` keeps only enough of the sweep's combinations to have every pair of values."""
+    before: str | None = None
+    """A command that [runs first](hardware.md#starting-and-stopping-things), on each node."""
+    after: str | None = None
+    """A command that runs last, on each node, whatever happened."""
+    environment: str | None = None
+    """The GitHub environment whose reviewers must [approve the run](hardware.md#approval)."""
     expect: tuple[str, ...] = ()
     """Each is a part of some line that it must print."""
     metrics: dict[str, Metric] = {}
@@ -367,6 +388,11 @@ class Cluster(Model, frozen=True, kw_only=True):
 
     type: Literal["containers", "ssh", "slurm"]
     """`containers`, `ssh` or `slurm`."""
+    before: str | None = None
+    """A command that [starts the machines](hardware.md#starting-and-stopping-things). It runs
+    beside matrix.yaml."""
+    after: str | None = None
+    """A command that stops them, whatever happened."""
     platform: str | None = None
     """An instance type, for [platform rules](multi-node.md#platform-rules)."""
     env: Environment = {}
@@ -396,7 +422,8 @@ class Cluster(Model, frozen=True, kw_only=True):
     partition: str | None = None
     """Slurm: for sbatch."""
     queue_timeout: Duration | None = None
-    """Slurm: how long to wait for nodes. Default: 30m. The job's `timeout` counts only the run."""
+    """SSH and Slurm: how long to wait for nodes that are in use. Default: 30m. The job's `timeout`
+    counts only the run."""
     slurm_options: Words = ()
     """Slurm: more arguments to sbatch."""
 
@@ -536,6 +563,10 @@ class ReleaseConfig(Model, frozen=True, kw_only=True):
     """True adds `Signed-off-by`, and has `commits` require it."""
     publish: bool = False
     """True publishes the GitHub release, rather than leave a draft."""
+    pypi: bool = False
+    """True [uploads the wheels and the sdist](wheels.md#uploading-to-pypi) to PyPI."""
+    environment: str | None = None
+    """The GitHub environment whose reviewers must [approve publishing](hardware.md#approval)."""
 
 
 class Config(Model, frozen=True, kw_only=True):

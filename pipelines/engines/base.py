@@ -240,6 +240,11 @@ class Engine(ABC):
                 raise MachineError("a command in the image failed", said.decode(errors="replace"))
 
     @property
+    def is_on_this_machine(self) -> bool:
+        """Whether workspaces can have only the devices that this machine has."""
+        return True
+
+    @property
     def lends_host_network(self) -> bool:
         """Whether a container's only way out is the host's network, which others use too."""
         return False

@@ -75,7 +75,7 @@ class HostEngine(Engine):
 
         Build trees hold absolute paths, so each run works at one path, and the tree moves there.
         """
-        _require_devices(spec.resources)
+        require_devices(spec.resources)
         folders = self.folders(spec.tree)
         root = Path(folders.root)
         kept = Path(folders.kept)
@@ -105,9 +105,10 @@ class HostEngine(Engine):
         return self._home / "locks" / tree
 
 
-def _require_devices(resources: Resources) -> None:
+def require_devices(resources: Resources) -> None:
     """Raise CannotHonour unless this machine has the GPUs and devices that a job asks for."""
-    if resources.gpus and not any(Path("/dev").glob("nvidia[0-9]*")):
+    has_gpu = any(Path("/dev").glob("nvidia[0-9]*")) or os.path.exists("/dev/dxg")  # WSL's
+    if resources.gpus and not has_gpu:
         raise CannotHonour("the job asks for GPUs, and this machine has no /dev/nvidia0")
     for device in resources.devices:
         if not os.path.exists(device):

@@ -12,11 +12,12 @@ from typing import Any
 from pipelines import git
 from pipelines.config.model import GitHub
 from pipelines.config.problems import Problems
+from pipelines.errors import InputError
 from pipelines.github import installing
 from pipelines.github.called import called_workflows
 from pipelines.github.host_keys import known_hosts
 from pipelines.github.pins import check_pins
-from pipelines.github.planning import has_later_shards
+from pipelines.github.planning import later_phases
 from pipelines.github.runners import HOSTED_RUNNERS, MOST_JOBS, Labels, Runners, Shard
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.paths import PathFilter, escape, matches
@@ -122,13 +123,16 @@ def _ci_variables(project: Project, inputs: Sequence[str]) -> dict[str, Any]:
     """Describe when the CI workflow starts, and what its jobs and its gate need."""
     filters = [job.path_filter for job in project.matrix.variants]
     called = called_workflows(project)
+    clusters = project.config.clusters.values()
     paths = push_filter(filters, [*inputs, *_watched_submodules(project, filters)])
     return {
         "tiers": project.matrix.tiers.names,
         "paths": None if called else paths,  # No filter says what a called workflow depends on.
         "called": called,
         "secrets": all_secrets(project.config),
-        "has_later_shards": has_later_shards(project),
+        "has_later_shards": bool(later_phases(project)),
+        "later_phases": later_phases(project),
+        "has_clusters": any(cluster.after or cluster.type == "slurm" for cluster in clusters),
         "compares": project.config.report.compares,
     }
 
@@ -266,20 +270,33 @@ def _release_variables(project: Project) -> dict[str, Any]:
     if not release:
         return {
             "release_runners": [],
+            "release_phases": {},
+            "release_environment": None,
+            "uploads_to_pypi": False,
             "prepared_on": (),
             "prepared_files": [],
             "tags_head": False,
             "tag_patterns": [],
         }
     plan = make_plan(project.matrix, Choice(matrix=True, tier=release.tier))
+    if release.pypi and project.config.github.enterprise_server:
+        fix = "Upload with a token, in the release template's extra_jobs."
+        raise InputError("PyPI trusts no Enterprise Server as a publisher", fix)
     shards = Runners(project.config.github).pack_into_fewest(plan.runs)
     # With `commit: false`, a release starts when the files of `release --prepare` are merged.
     prepared_files = []
     if not release.commit:
         for name in release.version_file:
             prepared_files.append(escape(posixpath.normpath(f"{project.source_prefix}/{name}")))
+    phases: dict[str, list[dict[str, object]]] = {"first": []}
+    for number, shard in enumerate(shards, 1):
+        entry = {"number": number, "labels": shard.labels, "environment": shard.environment}
+        phases.setdefault(shard.phase, []).append(entry)
     return {
         "release_runners": [shard.labels for shard in shards],
+        "release_phases": phases,
+        "release_environment": release.environment,
+        "uploads_to_pypi": release.pypi,
         "prepared_on": release.branches if prepared_files else (),
         "prepared_files": prepared_files,
         "tags_head": not release.commit,

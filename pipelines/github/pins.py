@@ -1,4 +1,4 @@
-"""The actions that our workflows use: GitHub's own, each pinned to a commit."""
+"""The actions that our workflows use: GitHub's own and PyPI's, each pinned to a commit."""
 
 import re
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ PINS = {
     "actions/download-artifact": "3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1",
     "actions/setup-python": "5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0",
     "actions/upload-artifact": "043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1",
+    "pypa/gh-action-pypi-publish": "dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2",
 }
 # An Enterprise Server lacks the service that later versions use.
 _ENTERPRISE_SERVER_PINS = {

@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from pipelines.config.model import Config
+from pipelines.github.environments import require_reviewers
 from pipelines.github.event import Event, append_to
 from pipelines.github.runners import Runners, Shard
 from pipelines.images.remotes import pin_dependencies
@@ -21,7 +22,7 @@ from pipelines.results.storage import prepare_output
 
 
 def plan_for_event(
-    project: Project, event: Event, earlier: Sequence[Result] = ()
+    project: Project, event: Event, earlier: Sequence[Result], warn: Callable[[str], None]
 ) -> tuple[Plan, StoredPlan]:
     """Plan the event's runs, store the plan, and give the workflow its matrix of jobs.
 
@@ -39,6 +40,7 @@ def plan_for_event(
     plan = Plan(wanted.tier, runs, wanted.why, compared_with)
     seconds = {result.id: result.seconds for result in earlier if not result.cached}
     shards = Runners(github).pack(runs, seconds=seconds)
+    require_reviewers((shard.environment for shard in shards if shard.environment), warn)
 
     index_of = {run: index for index, run in enumerate(runs)}
     shard_indices = []
@@ -62,9 +64,17 @@ def plan_for_event(
     return plan, stored
 
 
-def has_later_shards(project: Project) -> bool:
-    """Say whether a job may take its build from another runner, and so must start later."""
-    return any((job.spec.runs_on or job.part) and job.needs for job in project.matrix.variants)
+def later_phases(project: Project) -> list[str]:
+    """List the phases after the first that a shard may have, as `Shard.phase` names them."""
+    jobs = project.matrix.variants
+    phases = []
+    if any(
+        (job.spec.runs_on or job.part) and job.needs and not job.spec.environment for job in jobs
+    ):
+        phases.append("later")
+    if any(job.spec.environment for job in jobs):
+        phases.append("approved")
+    return phases
 
 
 def _left_out_runs(runs: Sequence[Run], config: Config, event: Event) -> dict[Run, str]:
@@ -98,9 +108,11 @@ def _write_job_outputs(project: Project, event: Event, shards: Sequence[Shard]) 
     """Set the plan job's outputs, from which the workflow makes its other jobs."""
     entries = [shard.matrix_entry(number, len(shards)) for number, shard in enumerate(shards, 1)]
     outputs = {"shards": entries}
-    if has_later_shards(project):
-        outputs["first"] = [entry for entry in entries if "later" not in entry]
-        outputs["later"] = [entry for entry in entries if "later" in entry]
+    phases = later_phases(project)
+    if phases:
+        outputs |= {phase: [] for phase in ("first", *phases)}
+        for shard, entry in zip(shards, entries, strict=True):
+            outputs[shard.phase].append(entry)
     for name, value in outputs.items():
         compact_json = json.dumps(value, separators=(",", ":"))
         append_to("GITHUB_OUTPUT", f"{name}={compact_json}\n")

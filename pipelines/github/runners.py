@@ -35,6 +35,7 @@ class _Lane(NamedTuple):
     labels: Labels
     part: int
     """The number of the part of split jobs that it does, or 0 for all other runs."""
+    environment: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,15 @@ class Shard:
     runs: list[Run]
     received_builds: frozenset[Run] = frozenset()
     """The builds that another runner does before this shard starts."""
+    environment: str | None = None
+    """The GitHub environment whose reviewers must approve it."""
+
+    @property
+    def phase(self) -> str:
+        """Which of the workflow's jobs does it: "first", "later" or "approved"."""
+        if self.environment:
+            return "approved"
+        return "later" if self.received_builds else "first"
 
     @property
     def name(self) -> str:
@@ -97,6 +107,8 @@ class Shard:
         }
         if self.received_builds:
             entry["later"] = True
+        if self.environment:
+            entry["environment"] = self.environment
         return entry
 
     def _cells(self) -> list[Cell]:
@@ -128,11 +140,8 @@ class Runners:
             with_needs([run]), key=lambda other: (other is not run, other.is_build, str(other))
         )
         for candidate in candidates:
-            spec = candidate.job.spec
-            if spec.runs_on:
-                if candidate.cell:
-                    spec = candidate.cell.render(spec)
-                return tuple(map(str, spec.runs_on or ()))
+            if candidate.job.spec.runs_on:
+                return tuple(map(str, candidate.job.spec_in(candidate.cell).runs_on or ()))
         if not run.cell:
             return self.default()
         if run.cell.raw_settings.runs_on:
@@ -146,30 +155,35 @@ class Runners:
         return _is_hosted(labels) or all(label.lower() in allowed for label in labels)
 
     def pack_into_fewest(self, runs: Sequence[Run]) -> list[Shard]:
-        """Pack runs into one job if a runner can do them all, and else into one for each runner."""
-        labels = self._runner_for_all(runs)
-        if labels:
-            return [Shard(labels, list(runs))]
-        runner_count = len({self.labels_of(run) for run in runs})
-        return self.pack(runs, runner_count)
+        """Pack runs into one job for each kind of runner and environment."""
+        return self._pack(runs, self._by_lane(runs, spreads_parts=False), most_jobs=0)
 
     def pack(
-        self, runs: Sequence[Run], most_jobs: int = 0, seconds: Mapping[RunId, float] | None = None
+        self, runs: Sequence[Run], seconds: Mapping[RunId, float] | None = None
     ) -> list[Shard]:
-        """Pack runs into at most this many jobs, by default `max-jobs`.
+        """Pack runs into at most `max-jobs` jobs.
 
         A shard lists all that its runs need. It receives a build from that build's own runner, and
         repeats any other need that belongs to another runner. `seconds` are the runs' last times.
         """
-        most_jobs = most_jobs or self.github.max_jobs
+        most_jobs = self.github.max_jobs
         runs_by_lane = self._by_lane(runs, spreads_parts=True)
         if len(runs_by_lane) > most_jobs:
             runs_by_lane = self._by_lane(runs, spreads_parts=False)
         if len(runs_by_lane) > most_jobs:
             cause = f"the plan needs {count(len(runs_by_lane), 'kind')} of runner"
             raise InputError(cause, f"Raise github.max-jobs from {most_jobs}.")
-        _refuse_needs_across_architectures(runs)
+        return self._pack(runs, runs_by_lane, most_jobs, seconds)
 
+    def _pack(
+        self,
+        runs: Sequence[Run],
+        runs_by_lane: Mapping[_Lane, list[Run]],
+        most_jobs: int,
+        seconds: Mapping[RunId, float] | None = None,
+    ) -> list[Shard]:
+        """Give each lane a job, and share out any further ones up to `most_jobs`."""
+        _refuse_needs_across_architectures(runs)
         work_by_lane: dict[_Lane, list[Run]] = {}
         for lane, own_runs in runs_by_lane.items():
             needed = with_needs(own_runs)
@@ -181,7 +195,7 @@ class Runners:
             for stretch in split(work, job_counts[lane], seconds):
                 if stretch:
                     received = self._builds_done_elsewhere(stretch, lane)
-                    shards.append(Shard(lane.labels, stretch, received))
+                    shards.append(Shard(lane.labels, stretch, received, lane.environment))
         return shards
 
     def _by_lane(self, runs: Sequence[Run], *, spreads_parts: bool) -> dict[_Lane, list[Run]]:
@@ -190,21 +204,24 @@ class Runners:
         runs_by_lane: dict[_Lane, list[Run]] = {}
         for run in runs:
             part = run.job.part if spreads_parts and run not in needed else None
-            lane = _Lane(self.labels_of(run), part.number if part else 0)
+            lane = _Lane(self.labels_of(run), part.number if part else 0, environment_of(run))
             runs_by_lane.setdefault(lane, []).append(run)
         return runs_by_lane
-
-    def _runner_for_all(self, runs: Sequence[Run]) -> Labels | None:
-        """Return the labels of a runner that can do every run, or None."""
-        special_runners = {self.labels_of(run) for run in runs} - {self.default()}
-        if len(special_runners) > 1 or len(_architectures(runs)) > 1:
-            return None
-        return special_runners.pop() if special_runners else self.default()
 
     def _builds_done_elsewhere(self, runs: Sequence[Run], lane: _Lane) -> frozenset[Run]:
         """Return the builds among `runs` that belong to another lane."""
         builds = [run for run in runs if run.is_build]
         return frozenset(build for build in builds if _Lane(self.labels_of(build), 0) != lane)
+
+
+def environment_of(run: Run) -> str | None:
+    """Name the environment that must approve a run: its own, or that of a run that it needs."""
+    environments = {need.job.spec.environment for need in with_needs([run])} - {None}
+    if len(environments) > 1:
+        names = " and ".join(sorted(map(str, environments)))
+        fix = "Jobs that need each other share a job on GitHub, which has one environment."
+        raise InputError(f"{run} would need the approval of both {names}", fix)
+    return str(environments.pop()) if environments else None
 
 
 def _is_hosted(labels: Labels) -> bool:

@@ -1,7 +1,9 @@
-"""Unpacks one package of conda-forge: python conda.py NAME=VERSION PLATFORM FOLDER CACHE
+"""Fetches from conda-forge, by hash. It runs as a program, as pip does, so it can be stopped.
 
-With ~= in place of =, the nearest version of the same major one will do. This runs as a program,
-as pip does, so that it can be stopped.
+    python conda.py NAME=VERSION PLATFORM FOLDER CACHE     unpacks one package
+    python conda.py VERSION PLATFORM FOLDER CACHE PREFIX   installs Python, to be moved to PREFIX
+
+To unpack with ~= in place of =, the nearest version of the same major one will do.
 """
 
 import asyncio
@@ -10,7 +12,21 @@ import re
 import sys
 from pathlib import Path
 
-from rattler import Channel, ChannelConfig, Client, Gateway, RepoDataRecord, Subdir
+from rattler import (
+    Channel,
+    ChannelConfig,
+    Client,
+    Gateway,
+    GenericVirtualPackage,
+    PackageName,
+    RepoDataRecord,
+    Subdir,
+    Version,
+    install,
+    solve,
+)
+from rattler.exceptions import SolverError
+from rattler.package import BuildString
 from rattler.package_streaming import download_and_extract
 
 # The = of "cuda-nvcc-tools=12.6", or the ~= of "cuda-cuobjdump~=12.6".
@@ -21,12 +37,9 @@ async def unpack(requirement: str, platform: str, folder: Path, cache: Path) -> 
     """Unpack the newest build that meets a requirement into `folder`, or exit with the reason."""
     name, operator, version = _OPERATOR.split(requirement)
     wanted = tuple(map(int, version.split(".")))
-    alias = os.environ.get("CONDA_CHANNEL_ALIAS")
-    config = ChannelConfig(alias) if alias else None
-    channel = Channel("conda-forge", config)
     client = Client.default_client()
     records_by_subdir = await Gateway(cache, client=client).query(
-        [channel],
+        [_channel()],
         [Subdir(platform), "noarch"],
         [name],
         recursive=False,
@@ -48,6 +61,48 @@ async def unpack(requirement: str, platform: str, folder: Path, cache: Path) -> 
         sys.exit(f"{record.file_name} does not have the hash that conda-forge gives")
 
 
+async def install_python(
+    version: str, platform: str, folder: Path, cache: Path, prefix: str
+) -> None:
+    """Install an interpreter with pip and its libraries, so that it works once at `prefix`."""
+    client = Client.default_client()
+    # The oldest C library that conda-forge builds for, so that it runs in any image.
+    system = {"__glibc": "2.17", "__linux": "3.10", "__unix": "0"}
+    virtual = [
+        GenericVirtualPackage(PackageName(name), Version(system[name]), BuildString("0"))
+        for name in system
+    ]
+    # A build such as h9c0c6dc_100_cp313t is free-threaded.
+    build = "^.*_cp3[0-9]+t$" if version.endswith("t") else "^.*_(cpython|cp3[0-9]+)$"
+    try:
+        records = await solve(
+            [_channel()],
+            [f'python[version="{version.removesuffix("t")}.*", build="{build}"]', "pip"],
+            gateway=Gateway(cache, client=client),
+            platforms=[Subdir(platform), "noarch"],
+            virtual_packages=virtual,
+        )
+    except SolverError:
+        sys.exit(f"conda-forge has no Python {version} for {platform}")
+    for record in records:
+        if not record.sha256:  # which is what each download is checked against
+            sys.exit(f"conda-forge gives no hash of {record.file_name}")
+    await install(
+        records,
+        folder,
+        cache_dir=cache / "packages",
+        platform=Subdir(platform),
+        show_progress=False,
+        client=client,
+        alternative_target_prefix=prefix,
+    )
+
+
+def _channel() -> Channel:
+    alias = os.environ.get("CONDA_CHANNEL_ALIAS")
+    return Channel("conda-forge", ChannelConfig(alias) if alias else None)
+
+
 def _major_minor(record: RepoDataRecord) -> tuple[int, ...]:
     """Return (12, 6) for a package of version 12.6.85."""
     return tuple(map(int, str(record.version).split(".")[:2]))
@@ -65,5 +120,9 @@ def _nearest_version(
 
 
 if __name__ == "__main__":
-    asyncio.run(unpack(sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4])))
+    wanted, subdir, into, cache_folder, *moved_to = sys.argv[1:]
+    if moved_to:
+        asyncio.run(install_python(wanted, subdir, Path(into), Path(cache_folder), *moved_to))
+    else:
+        asyncio.run(unpack(wanted, subdir, Path(into), Path(cache_folder)))
     os._exit(0)  # the library's threads can crash an interpreter that is shutting down

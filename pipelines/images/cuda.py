@@ -12,12 +12,9 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipelines.errors import MachineError
-from pipelines.matrix.architectures import ARCHITECTURES
-from pipelines.matrix.axes import cuda_home_advice
+from pipelines.images.downloads import CONDA_PLATFORMS, download, from_conda, wheel_options
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Toolchain
-from pipelines.support import processes
 from pipelines.support.archives import Archive
 from pipelines.support.files import building_folder, temporary_folder, walk
 from pipelines.support.locks import locked
@@ -27,9 +24,7 @@ from pipelines.support.text import digest
 
 CONDA = "conda-forge::"
 
-# pip matches these exactly, and NVIDIA has used many.
-_PLATFORMS = ("manylinux1", "manylinux2014", *(f"manylinux_2_{n}" for n in range(5, 35)))
-_CONDA_PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
+_NEWEST_GLIBC = 34
 # What ends the name in "nvidia-nccl-cu12==2.27.3" or "conda-forge::cuda-cuobjdump~=12.6".
 _VERSION_OPERATOR = re.compile("[=~]")
 # The folder above a part's files: a wheel's "nvidia/nccl/", or conda's "targets/x86_64-linux/".
@@ -107,7 +102,9 @@ def fetch_part(
             with building_folder(folder) as toolkit, temporary_folder(folder.parent) as scratch:
                 unpacked = scratch / "raw"
                 if requirement.startswith(CONDA):
-                    _unpack_from_conda(requirement, arch, unpacked, cache, stop)
+                    package = requirement.removeprefix(CONDA)
+                    package = package.replace("{platform}", CONDA_PLATFORMS[arch])
+                    from_conda(package, arch, unpacked, cache, stop)
                 else:
                     _unpack_from_pypi(requirement, arch, unpacked, stop)
                 _lay_out(unpacked, toolkit)
@@ -116,31 +113,13 @@ def fetch_part(
 
 
 def _unpack_from_pypi(requirement: str, arch: str, into: Path, stop: Stop) -> None:
-    options = ["--quiet", "--no-cache-dir", "--only-binary=:all:", f"--dest={into}"]
-    options += [f"--platform={name}_{ARCHITECTURES[arch].machine}" for name in _PLATFORMS]
+    options = ["--no-cache-dir", *wheel_options(arch, _NEWEST_GLIBC, into)]
     if "[" not in requirement:  # cuda-toolkit[…] has no file, and names the versions that fit
         options.append("--no-deps")
-    _download([sys.executable, "-m", "pip", "download", *options, requirement], requirement, stop)
+    download([sys.executable, "-m", "pip", "download", *options, requirement], requirement, stop)
     for path in into.glob("*.whl"):
         with zipfile.ZipFile(path) as wheel:
             wheel.extractall(into)
-
-
-def _unpack_from_conda(requirement: str, arch: str, into: Path, cache: Path, stop: Stop) -> None:
-    platform = _CONDA_PLATFORMS[arch]
-    program = str(Path(__file__).with_name("conda.py"))
-    package = requirement.removeprefix(CONDA).replace("{platform}", platform)
-    arguments = [package, platform, str(into), str(cache / "wheels/conda")]
-    _download([sys.executable, "-P", program, *arguments], f"{package} from conda-forge", stop)
-
-
-def _download(argv: Sequence[str], what: str, stop: Stop) -> None:
-    """Run a program that downloads `what`, and raise its last words if it fails."""
-    status, _, said = processes.capture(argv, stop)
-    if status:
-        last_words = "\n".join(said.splitlines()[-2:])
-        advice = cuda_home_advice("12.6") if re.search("cuda|nvidia", what) else ""
-        raise MachineError(f"could not download {what}", f"{last_words}\n{advice}".strip())
 
 
 def _lay_out(unpacked: Path, toolkit: Path) -> None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from pipelines.config.model import Common
 from pipelines.matrix.architectures import ARCHITECTURES
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.matrix.cells import Toolchain
+from pipelines.support.shell import Variables
 
 DEPENDENCIES = "/opt/pipelines-dependencies"
+USUAL_PYTHON = "3.13"
 COMPILER_VARIABLES = {
     "CC": "cc",
     "CXX": "cxx",
@@ -58,6 +61,29 @@ def toolchain_environment(
         for name, path in by_distro.get(tools.distro_name, of_family).items():
             paths.setdefault(name, []).append(path)
     return variables, paths
+
+
+def python_version(*layers: Common, builds_wheel: bool) -> str | None:
+    """Choose the Python of a cell, or of a job in it: the last that a layer names, or the usual."""
+    for layer in reversed(layers):
+        if layer.python:
+            return str(layer.python)
+    if builds_wheel or any(layer.python_packages for layer in layers):
+        return USUAL_PYTHON
+    return None
+
+
+def python_prefix(version: str) -> str:
+    return f"/opt/pipelines-python/{version}"
+
+
+def with_python(variables: Variables, version: str | None) -> Variables:
+    """Put an image's Python first, also for CMake, which would take the newest that it finds."""
+    if not version:
+        return variables
+    prefix = python_prefix(version)
+    values = {"Python_ROOT_DIR": prefix, "Python3_ROOT_DIR": prefix, **variables.values}
+    return Variables(values, with_prefix(variables.prepend, prefix, ["PATH"]))
 
 
 def with_prefix(

@@ -1,11 +1,12 @@
 """The stages of a cell's image, and of a job's.
 
 Stages go from what most cells share to what few do: tools, distro-setup, packages, compiler, CUDA,
-setup, and last a job's own. So a change rebuilds only the stages above it.
+Python, setup, and last a job's own. So a change rebuilds only the stages above it.
 """
 
 import os
 import platform
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,19 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pipelines.config.merge import merge
-from pipelines.config.model import Common, Settings
+from pipelines.config.model import Common, Settings, Variant
 from pipelines.engines.base import LABEL
 from pipelines.errors import InputError
 from pipelines.images import inputs
 from pipelines.images.cuda import requirements_for, toolkit_for
-from pipelines.images.environment import DEPENDENCIES, toolchain_environment, with_prefix
+from pipelines.images.environment import (
+    DEPENDENCIES,
+    python_version,
+    toolchain_environment,
+    with_prefix,
+    with_python,
+)
+from pipelines.images.python import WHEEL_TOOLS, PythonStages
 from pipelines.images.stages import BaseImage, DependencySource, FileIndex, Stage
 from pipelines.images.templates import Templates
 from pipelines.matrix.architectures import ARCHITECTURES, architecture_of
@@ -28,6 +36,7 @@ from pipelines.matrix.jobs import JobVariant, in_order_of_need
 from pipelines.matrix.provisions import Provision
 from pipelines.matrix.validation import setup_secrets
 from pipelines.project.project import Project, data_files, data_folders
+from pipelines.project.pyproject import PyProject, checked_requirements
 from pipelines.support import processes, secrets
 from pipelines.support.archives import Archive
 from pipelines.support.shell import Variables
@@ -39,6 +48,7 @@ _SETUP_KEY_SECONDS = 120
 _SHARED_ORIGINS = ("settings", "distro", "arch")
 _MOST_DEPENDENCIES = 60  # each takes two of the 125 layers that an image may have
 _EMPTY_STAGE = Stage("", None, "")
+_NO_JOB = Variant()
 
 
 class _SplitSettings(NamedTuple):
@@ -60,13 +70,18 @@ class Recipes:
         toolchain: Callable[[Cell], Toolchain] = lambda cell: cell.toolchain,
         instruments: Callable[[Cell], Sequence[Sequence[str]]] = lambda cell: (),
         sources: Callable[[str, Any], DependencySource] | None = None,
+        *,
+        builds_wheel: bool = False,
     ) -> None:
         """Plan with what the runner knows.
 
         `system_packages` are those of the project's build system. `toolchain` gives a cell's tools
         on the engine in use, `instruments` the packages of each of a cell's instruments, and
-        `sources` the source of a dependency, from its name and its settings.
+        `sources` the source of a dependency, from its name and its settings. If the project
+        `builds_wheel`, that is each cell's build.
         """
+        self._builds_wheel = builds_wheel
+        self._cache = cache
         self._toolchain = toolchain
         self._instruments = instruments
         self._sources = sources
@@ -90,12 +105,17 @@ class Recipes:
         """Return the last stage of a run's image: the cell's stages, and the job's on top."""
         if cell not in self._cell_stages:
             self._cell_stages[cell] = self._for_cell(cell)
-        spec = cell.render(job.spec)
+        spec = job.spec_in(cell)
         packages = [*spec.packages, *extra_packages]
         stage = self._add_packages(self._cell_stages[cell], cell, job.job, packages)
-        parts = requirements_for(self._catalogue, cell.toolchain, cuda_packages)
-        if parts and cell.toolchain.installs_cuda:
-            stage = self._add_cuda(stage, cell, parts)
+        if cell.toolchain.installs_cuda:
+            of_cell = self._toolkit(cell)
+            cell = cell.with_cuda_of(spec)
+            parts = [part for part in self._toolkit(cell) if part not in of_cell]
+            parts += requirements_for(self._catalogue, cell.toolchain, cuda_packages)
+            if parts:
+                stage = self._add_cuda(stage, cell, parts)
+        stage = self._add_python_of_job(stage, cell, spec)
         stage = self._add_setup(stage, cell, f"{job.job} setup", spec, self._exports(cell, spec))
         return self._add_dependencies(stage, cell, spec)
 
@@ -140,12 +160,66 @@ class Recipes:
         stage = self._add_compiler(self.below_compiler(cell), cell, tools)
         stage = self._add_instruments(stage, cell, tools)
         if tools.installs_cuda:
-            extras = cell.settings.cuda_packages
-            parts = toolkit_for(self._catalogue, tools, self._arch(cell), extras)
-            stage = self._add_cuda(stage, cell, parts)
+            stage = self._add_cuda(stage, cell, self._toolkit(cell))
+        stage = self._add_python_of_cell(stage, cell)
         exports = self._exports(cell, late)
         stage = self._add_setup(stage, cell, "setup", late, exports, self._setup_key(late))
         return self._add_dependencies(stage, cell, cell.settings)
+
+    def _add_python_of_cell(self, stage: Stage, cell: Cell) -> Stage:
+        python = self._python(cell)
+        if not python:
+            return stage
+        title = self._title(cell, "")
+        requirements = _python_packages(cell.settings)
+        if self._builds_wheel:
+            requirements += _wheel_requirements(PyProject.read(self._project.top_folder))
+        return python.packages(python.interpreter(stage, title), title, requirements)
+
+    def _add_python_of_job(self, stage: Stage, cell: Cell, job: Variant) -> Stage:
+        """Add what a job needs of Python, and its cell's image lacks."""
+        python = self._python(cell, job)
+        if not python:
+            return stage
+        title = self._title(cell, "")
+        requirements = []
+        has_python = python == self._python(cell)
+        if not has_python:
+            stage = python.interpreter(stage, title)
+            requirements = _python_packages(cell.settings)
+        if not job.wheel:
+            return python.packages(stage, title, requirements + _python_packages(job))
+
+        folder = self._project.wheel_folder(job)
+        pyproject = PyProject.read(self._project.source / folder)
+        has_requirements = self._builds_wheel and pyproject.path.parent == self._project.top_folder
+        if not (has_python and has_requirements):
+            requirements += _wheel_requirements(pyproject)
+        for_tests = pyproject.test_requirements() + _python_packages(job)
+        if re.search(r"\bpytest\b", job.run or ""):
+            for_tests.append("pytest")
+        stage = python.packages(stage, title, requirements)
+        return python.packages(stage, title, for_tests, for_tests=True)
+
+    def _python(self, cell: Cell, job: Variant = _NO_JOB) -> PythonStages | None:
+        builds_wheel = self._builds_wheel or bool(job.wheel)
+        version = python_version(cell.settings, job, builds_wheel=builds_wheel)
+        if not version or self._toolchain(cell).target:  # a cross build is skipped
+            return None
+        distro = cell.toolchain.distro
+        return PythonStages(
+            version=version,
+            arch=self._arch(cell),
+            glibc=distro.glibc if distro else None,
+            templates=self._templates,
+            cache=self._cache,
+            stop=self._stop,
+        )
+
+    def _toolkit(self, cell: Cell) -> tuple[str, ...]:
+        """List the parts of a cell's CUDA."""
+        extras = cell.settings.cuda_packages
+        return toolkit_for(self._catalogue, self._toolchain(cell), self._arch(cell), extras)
 
     def _first_stage(self, cell: Cell, template: str, packages: Sequence[str]) -> Stage:
         """Return the stage that readies a cell's base image, from the template tools or index."""
@@ -338,7 +412,8 @@ class Recipes:
         # A job's stages lie above those of the cell's dependencies.
         if has_dependencies or (is_job and cell.settings.dependencies):
             paths = with_prefix(paths, DEPENDENCIES)
-        return Variables(values, paths).exports()
+        python = self._python(cell, spec) if isinstance(spec, Variant) else self._python(cell)
+        return with_python(Variables(values, paths), python.version if python else None).exports()
 
     def _setup_key(self, settings: Settings) -> str:
         """Join the hashed output of the `setup-key` commands. Each command runs only once."""
@@ -374,6 +449,16 @@ class Recipes:
         """Make a stage's title, such as "debian-12 arm64 packages" for a cross build."""
         words = [cell.toolchain.distro_name, self._toolchain(cell).target, what]
         return " ".join(word for word in words if word)
+
+
+def _python_packages(layer: Common) -> list[str]:
+    if not layer.python_packages:
+        return []
+    return checked_requirements(layer.python_packages, "python-packages")
+
+
+def _wheel_requirements(pyproject: PyProject) -> list[str]:
+    return [*pyproject.build_requirements(), *WHEEL_TOOLS]
 
 
 def _split_around_compiler(cell: Cell) -> _SplitSettings:

@@ -187,7 +187,7 @@ def pin_dependencies(project: Project, runs: Iterable[Run]) -> dict[str, str]:
     remotes = Remotes(project.folder, machine.cache_folder(), {}, Stop())
     for run in runs:
         if run.cell and (run.cell.raw_settings.dependencies or run.job.spec.dependencies):
-            of_job = run.cell.render(run.job.spec).dependencies
+            of_job = run.job.spec_in(run.cell).dependencies
             for name, dependency in (run.cell.settings.dependencies | of_job).items():
                 with ignoring(PipelinesError, doing=f"pinning the dependency {name}"):
                     remotes.pin(name, dependency)

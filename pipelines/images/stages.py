@@ -85,7 +85,7 @@ class Stage:
     """Run with the secrets, after the instructions: a Dockerfile's history would keep them."""
     dependency: PinnedDependency | None = None
     add_sources: Callable[[Archive], str] | None = field(default=None, repr=False)
-    """For a dependency: adds its sources to the context, and returns the real instructions."""
+    """Fetches files, such as a dependency's, into the context. Returns the real instructions."""
 
     @cached_property
     def digest(self) -> str:

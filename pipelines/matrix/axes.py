@@ -129,6 +129,15 @@ class _IdPart(NamedTuple):
     """False if another value gives the same text, so that the id needs a hash as well."""
 
 
+def _swept_values(config: Config) -> dict[str, list[str]]:
+    swept: dict[str, dict[str, None]] = {}
+    for job in config.jobs.values():
+        for layer in (job, *job.variants.values()):
+            for name, values in layer.sweep.items():
+                swept.setdefault(str(name), {}).update(dict.fromkeys(map(str, values)))
+    return {name: list(values) for name, values in swept.items()}
+
+
 class Axes:
     """The axes that a file declares, in its order. Making one reports their mistakes."""
 
@@ -145,6 +154,8 @@ class Axes:
                 self.typed_names[axis] = typed_name
                 self.declared[axis] = self._read_values(axis, values, problems)
         self._id_parts = _id_parts(self.declared)
+        self.swept = _swept_values(config)
+        """The values that the sweeps of all jobs have for each name."""
 
     def values_of(self, axis: str) -> list[str]:
         """List the values that a selector can name. An undeclared axis has only its default."""
@@ -152,7 +163,9 @@ class Axes:
             return list(self.declared[axis])
         if axis == "family":
             return ["apt", "dnf"]
-        return [DEFAULTS[axis]]
+        if axis in DEFAULTS:
+            return [DEFAULTS[axis]]
+        return self.swept[axis]
 
     def selectable(self) -> list[str]:
         """List the axes that a selector can name. These include `family`, the package manager."""

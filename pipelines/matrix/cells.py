@@ -10,7 +10,7 @@ import msgspec
 
 from pipelines.config import expressions
 from pipelines.config.merge import map_strings, merge
-from pipelines.config.model import Config, Exclusion, Override, Settings
+from pipelines.config.model import Common, Config, Exclusion, Override, Settings
 from pipelines.config.problems import Problems
 from pipelines.matrix.architectures import ARCHITECTURES
 from pipelines.matrix.axes import (
@@ -22,13 +22,17 @@ from pipelines.matrix.axes import (
     variable_name,
 )
 from pipelines.matrix.catalogue import Cuda, Distro, Install
-from pipelines.matrix.selectors import Selector, compile_selector
+from pipelines.matrix.selectors import Selector, compile_for_cells, compile_selector
 
 T = TypeVar("T", bound=msgspec.Struct | str)
 
 CONTAINER_ROOT = "/pipelines"
+# "quay.io/pypa/manylinux_2_28_x86_64" and the later ones, which are rebuilds of RHEL.
+_MANYLINUX_WITH_DNF = re.compile(r"manylinux_?2_(28|3[4-9])")
 # The fields that hold shell commands, in which the value of a `{{ … }}` must be quoted.
-_SHELL_FIELDS = frozenset(["setup", "distro_setup", "setup_key", "steps", "run"])
+_SHELL_FIELDS = frozenset(
+    ["setup", "distro_setup", "setup_key", "steps", "run", "list_tests", "before", "after"]
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +91,17 @@ def cuda_version(header_value: str) -> str | None:
     return f"{major}.{minor}"
 
 
+def render_all(spec: T, values: Values) -> T:
+    """Return a copy of a string or a struct with each `{{ … }}` filled in from `values`."""
+    variables = {variable_name(name): value for name, value in values.items()}
+
+    def render_string(text: str, field: str) -> str:
+        return expressions.render(text, variables, shell=field in _SHELL_FIELDS)
+
+    rendered: T = map_strings(spec, render_string)
+    return rendered
+
+
 def _version_key(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))
 
@@ -99,10 +114,16 @@ class CellRules:
         self.axes = axes
         self.overrides: list[tuple[Selector, Override]] = []
         for override in config.overrides:
-            self.overrides.append((compile_selector(override.when, axes, problems), override))
+            self.overrides.append((compile_for_cells(override.when, axes, problems), override))
         self.exclusions: list[tuple[Selector, Exclusion]] = []
+        self.excluded_variants: list[Selector] = []
+        """The exclusions that name a sweep, and so drop variants and no cell."""
         for exclusion in config.exclude:
-            self.exclusions.append((compile_selector(exclusion.when, axes, problems), exclusion))
+            selector = compile_selector(exclusion.when, axes, problems)
+            if selector.swept:
+                self.excluded_variants.append(selector)
+            else:
+                self.exclusions.append((selector, exclusion))
 
 
 @dataclass(slots=True)
@@ -122,6 +143,8 @@ class _ToolchainSettings:
     def apply(self, layer: Settings) -> None:
         if layer.image or layer.dockerfile:
             self.sets_base_image = True
+        if layer.image and _MANYLINUX_WITH_DNF.search(layer.image):
+            self.family = self.family or "dnf"
         self.family = layer.family or self.family
         self.cc = layer.cc or self.cc
         self.cxx = layer.cxx or self.cxx
@@ -139,10 +162,12 @@ class Cell:
     run: either the project excludes it (`exclusion`), or it cannot be built (`obstacle`).
     """
 
-    def __init__(self, values: Values, rules: CellRules) -> None:
+    def __init__(self, values: Values, rules: CellRules, of_job: Settings | None = None) -> None:
         self.values = values
         self.id = rules.axes.cell_id(values)
         self._rules = rules
+        self._of_job = of_job
+        self._with_cuda: dict[tuple[bool | None, tuple[str, ...]], Cell] = {}
 
     def __repr__(self) -> str:
         return f"Cell({self.id})"
@@ -159,6 +184,18 @@ class Cell:
         for selector, override in self._rules.overrides:
             if selector.matches(self.values):
                 yield f"override {selector.text}", override
+        if self._of_job:
+            yield "the job", self._of_job
+
+    def with_cuda_of(self, job: Common) -> "Cell":
+        """Return this cell as a job finds it, with the parts of CUDA that the job asks for."""
+        if not (job.nvcc or job.cuda_packages):
+            return self
+        key = job.nvcc, job.cuda_packages
+        if key not in self._with_cuda:
+            added = Settings(nvcc=job.nvcc or None, cuda_packages=job.cuda_packages)
+            self._with_cuda[key] = Cell(self.values, self._rules, added)
+        return self._with_cuda[key]
 
     @cached_property
     def raw_settings(self) -> Settings:
@@ -170,10 +207,17 @@ class Cell:
         """The merged settings, with each `{{ … }}` filled in for a container."""
         return self.render(self.raw_settings)
 
-    def render(self, spec: T, root: str = CONTAINER_ROOT, tools: Toolchain | None = None) -> T:
+    def render(
+        self,
+        spec: T,
+        root: str = CONTAINER_ROOT,
+        tools: Toolchain | None = None,
+        swept: Values | None = None,
+    ) -> T:
         """Return a copy of a string or a struct with each `{{ … }}` filled in for this cell.
 
         `root` holds the cell's folders. `tools` stands in for the cell's toolchain, if given.
+        `swept` are the values of a job's variant.
         """
         tools = tools or self.toolchain
         variables = self._axis_variables() | {
@@ -183,12 +227,7 @@ class Cell:
             "build_dir": f"{root}/build",
             "install_dir": f"{root}/install",
         }
-
-        def render_string(text: str, field: str) -> str:
-            return expressions.render(text, variables, shell=field in _SHELL_FIELDS)
-
-        rendered: T = map_strings(spec, render_string)
-        return rendered
+        return render_all(spec, {**variables, **(swept or {})})
 
     def _axis_variables(self) -> dict[str, str]:
         """Return the variables of `{{ … }}` that do not depend on the toolchain."""

@@ -41,6 +41,8 @@ class Chosen:
     """The cells that match the flags, but that the tier leaves out."""
     tiers_of_named: dict[Cell, list[str]]
     """For each cell that --only names in full, the tiers that have it."""
+    where: Sequence[Selector] = ()
+    """The selectors of --where, which may also choose among the combinations of sweeps."""
 
 
 def choose(matrix: Matrix, choice: Choice) -> Chosen:
@@ -57,15 +59,15 @@ def choose(matrix: Matrix, choice: Choice) -> Chosen:
     dropped = chosen.dropped
     if choice.among is not None:
         cells = [cell for cell in cells if cell.id in choice.among]
-    for where in choice.where:
-        selector = _parse_where(matrix, where)
+    selectors = [_parse_where(matrix, where) for where in choice.where]
+    for where, selector in zip(choice.where, selectors, strict=True):
         cells = [cell for cell in cells if selector.matches(cell.values)]
         dropped = [entry for entry in dropped if selector.matches(entry.cell.values)]
         if not cells:
             reasons = summarise_reasons(entry.reason for entry in dropped)
             fix = reasons or "Each --where must hold. `matrix` lists the cells."
             raise InputError(f'--where {where} leaves no cell of tier "{tier}"', fix)
-    return Chosen(tier, cells, dropped, chosen.tiers_of_named)
+    return Chosen(tier, cells, dropped, chosen.tiers_of_named, selectors)
 
 
 def find_cell(matrix: Matrix, cell_id: str) -> Cell | None:

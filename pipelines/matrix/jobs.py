@@ -10,10 +10,12 @@ from pipelines.analysers import ANALYSERS
 from pipelines.config.merge import merge, set_values
 from pipelines.config.model import INSTRUMENT_KEYS, Config, JobConfig, Metric, Variant
 from pipelines.config.problems import Problems
-from pipelines.matrix.axes import Axes
+from pipelines.matrix.axes import Axes, Values
+from pipelines.matrix.cells import CONTAINER_ROOT, Cell, CellRules, Toolchain, render_all
 from pipelines.matrix.kinds import BUILD, JobKind, kind_of, misplaced_key_fix
 from pipelines.matrix.paths import PathFilter, check_filter
 from pipelines.matrix.selectors import Selector, compile_selector
+from pipelines.matrix.sweeps import check_sweep, combinations
 from pipelines.support.text import did_you_mean, slug, suggest
 
 LOCAL_CLUSTER = "containers"
@@ -48,18 +50,43 @@ class JobVariant:
     when: Selector
     path_filter: PathFilter
     part: Part | None = None
+    listed_as: str | None = None
+    """The name that it has under `variants`, which all the combinations of its sweep share."""
+    swept: Values = dataclasses.field(default_factory=dict)
+    """Its value for each name of the sweep."""
+    excluded_from: tuple[Selector, ...] = ()
+    """The cells in which `exclude` drops this combination."""
+
+    def matches(self, cell: Cell) -> bool:
+        """Say whether `when` and `exclude` let this variant run in a cell."""
+        is_excluded = any(selector.matches(cell.values) for selector in self.excluded_from)
+        return self.when.matches(cell.values) and not is_excluded
+
+    def spec_in(
+        self, cell: Cell | None, root: str = CONTAINER_ROOT, tools: Toolchain | None = None
+    ) -> Variant:
+        """Return the keys with each `{{ … }}` filled in, for a cell or for the host."""
+        if cell is None:
+            return render_all(self.spec, self.swept)
+        return cell.render(self.spec, root, tools, self.swept)
 
     @property
     def in_cell(self) -> bool:
         """Whether the job runs in cells, rather than once on the host."""
         return self.kind.in_cell
 
+    @property
+    def has_artifacts(self) -> bool:
+        return bool(self.spec.artifacts or self.spec.wheel)
+
     def runs_in_tier(self, tier: str) -> bool:
         return self.spec.tiers is None or tier in self.spec.tiers
 
 
-def resolve_jobs(config: Config, axes: Axes, problems: Problems) -> dict[str, list[JobVariant]]:
+def resolve_jobs(rules: CellRules, problems: Problems) -> dict[str, list[JobVariant]]:
     """Return the variants of each job: `build` first, then in file order, each after its needs."""
+    config = rules.config
+    axes = rules.axes
     job_configs = {BUILD: JobConfig()} | config.jobs
     jobs: dict[str, list[JobVariant]] = {}
     for name, job in job_configs.items():
@@ -76,7 +103,43 @@ def resolve_jobs(config: Config, axes: Axes, problems: Problems) -> dict[str, li
         for variant in jobs[name]:
             _check_variant(name, job, variant, problems)
             _check_references(variant, list(jobs), config, problems)
-    return {name: _in_parts(jobs[name]) for name in _job_order(jobs, problems)}
+            check_sweep(variant.spec.sweep, axes, problems)
+
+    resolved = {}
+    for name in _job_order(jobs, problems):
+        swept = []
+        for variant in jobs[name]:
+            swept += _combinations_of(variant, rules.excluded_variants, problems)
+        resolved[name] = _in_parts(swept)
+    return resolved
+
+
+def _combinations_of(
+    variant: JobVariant, exclusions: Sequence[Selector], problems: Problems
+) -> list[JobVariant]:
+    """Replace a variant that has a sweep by the combinations that `when` and `exclude` leave."""
+    sweep = variant.spec.sweep
+    for name in variant.when.swept.keys() - sweep.keys():
+        problems.add(variant.when.at, f'job "{variant.job}" does not sweep "{name}"', "Remove it.")
+    if not sweep:
+        return [variant]
+    exclusions = [selector for selector in exclusions if selector.swept.keys() <= sweep.keys()]
+    kept = []
+    for name, values in combinations(sweep, variant.variant).items():
+        excluded_from = tuple(
+            selector for selector in exclusions if selector.allows_variant(values)
+        )
+        is_excluded_everywhere = any(not selector.allowed for selector in excluded_from)
+        if variant.when.allows_variant(values) and not is_excluded_everywhere:
+            kept.append(
+                dataclasses.replace(
+                    variant, variant=name, swept=values, excluded_from=excluded_from
+                )
+            )
+    if not kept and all(sweep.values()):
+        cause = f'the sweep of job "{variant.job}" is left with no combination'
+        problems.add(next(iter(sweep)), cause, "Narrow exclude, or widen when.")
+    return kept
 
 
 def _in_parts(variants: Sequence[JobVariant]) -> list[JobVariant]:
@@ -115,6 +178,7 @@ def _resolve_variant(
         needs=needs,
         when=compile_selector(spec.when, axes, problems),
         path_filter=path_filter,
+        listed_as=str(variant) or None,
     )
 
 
@@ -152,6 +216,16 @@ def _check_variant(name: str, job: JobConfig, variant: JobVariant, problems: Pro
     _check_tools(name, spec, keys, problems)
     _check_command(name, variant, keys, problems)
     _check_split(name, spec, problems)
+    if spec.reduce and not spec.sweep:
+        problems.add(name, f'job "{name}" has reduce but no sweep', "A tier reduces its cells.")
+    if (spec.before or spec.after) and spec.consumer and not spec.run:
+        problems.add(name, f'job "{name}" has before or after, but no run', "Give it a command.")
+    if isinstance(spec.wheel, str) and (
+        spec.wheel.startswith("/") or ".." in spec.wheel.split("/")
+    ):
+        problems.add(spec.wheel, "this folder is outside the sources", "Name one under them.")
+    if spec.environment is not None and (not spec.environment.strip() or "{{" in spec.environment):
+        problems.add(spec.environment, "this is not an environment's name", "Give a plain name.")
     for line in spec.expect:
         if not line.strip() or "\n" in line.rstrip("\n"):
             problems.add(line, "each expect is a part of one line", "Write a list, a line an item.")

@@ -10,18 +10,35 @@ BUILD = "build"
 
 _COMMON_KEYS = frozenset(["timeout", "allow-failure", "runs-on", "needs", "paths", "paths-ignore"])
 _IMAGE_KEYS = {"packages", "setup", "setup-files", "setup-secrets", "dependencies"}
+_TOOL_KEYS = {"nvcc", "cuda-packages", "python", "python-packages"}
+_HOOK_KEYS = {"before", "after"}
 _CONTAINER_KEYS = {"memory", "user", "shm-size", "capabilities", "network"}
 _OUTPUT_KEYS = {"artifacts", "coverage-file"}
 
 # Each of these sets holds the one before it. Every job but the build is a declared job.
-_DECLARED_JOB_KEYS = _COMMON_KEYS | {"tiers", "env", "expect", "variants", "secrets", "retries"}
+_DECLARED_JOB_KEYS = _COMMON_KEYS | {
+    "tiers",
+    "env",
+    "expect",
+    "variants",
+    "sweep",
+    "reduce",
+    "secrets",
+    "retries",
+    "environment",
+}
 _CELL_JOB_KEYS = (
-    _DECLARED_JOB_KEYS | _IMAGE_KEYS | _CONTAINER_KEYS | {"when", "once", "gpus", "devices"}
+    _DECLARED_JOB_KEYS
+    | _IMAGE_KEYS
+    | _TOOL_KEYS
+    | _CONTAINER_KEYS
+    | {"when", "once", "gpus", "devices"}
 )
 _COMMAND_JOB_KEYS = _CELL_JOB_KEYS | {
     "run",
     "metrics",
     "compute-sanitizer-options",
+    *_HOOK_KEYS,
     *INSTRUMENT_KEYS,
 }
 
@@ -66,7 +83,7 @@ _COMMAND_KIND = JobKind(
 KINDS = (
     JobKind(
         name="nox",
-        keys=_DECLARED_JOB_KEYS | _OUTPUT_KEYS | {"diff"},
+        keys=_DECLARED_JOB_KEYS | _OUTPUT_KEYS | _HOOK_KEYS | {"diff"},
         other_key_fix="A nox job runs on the host, in no cell.",
         in_cell=False,
         needs_build=False,
@@ -96,8 +113,14 @@ KINDS = (
         needs_build=False,
     ),
     JobKind(
+        name="wheel",
+        keys=_CELL_JOB_KEYS | _HOOK_KEYS | {"run", "wheel-name"},
+        other_key_fix="It builds a wheel, which is its artifact, and tests that.",
+        needs_build=False,
+    ),
+    JobKind(
         name="consumer",
-        keys=_CELL_JOB_KEYS | {"run", "artifacts"},
+        keys=_CELL_JOB_KEYS | _HOOK_KEYS | {"run", "artifacts"},
         other_key_fix="It sees only the install.",
         reads_build=True,
     ),

@@ -38,7 +38,7 @@ def resolve_matrix(config: Config, catalogue: Catalogue, problems: Problems) -> 
     """
     axes = Axes(config, catalogue, problems)
     rules = CellRules(config, axes, problems)
-    jobs = resolve_jobs(config, axes, problems)
+    jobs = resolve_jobs(rules, problems)
     variants = list(itertools.chain.from_iterable(jobs.values()))
     tiers = Tiers(rules, variants, problems)
     validation.check_config(config, axes, variants, problems)

@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from pipelines.config import expressions
 from pipelines.config.scalars import parse_switch_or_text
 from pipelines.errors import InputError
-from pipelines.matrix.cells import Cell
+from pipelines.matrix.axes import Values
+from pipelines.matrix.cells import Cell, render_all
 from pipelines.matrix.choice import Choice, Chosen, choose
 from pipelines.matrix.jobs import JobVariant
 from pipelines.matrix.kinds import BUILD
@@ -17,6 +18,7 @@ from pipelines.matrix.paths import PathFilter
 from pipelines.support.text import count, suggest
 
 DEFAULT_TIMEOUT = 3600.0
+_MOST_VARIANTS_SHOWN = 12
 
 RunId = tuple[str, str | None, str | None]
 """The name of a run's job, the id of its cell, and the name of its variant."""
@@ -69,7 +71,7 @@ class Run:
         allow_failure = self.job.spec.allow_failure
         if allow_failure is None and self.scope:
             allow_failure = self.scope.raw_settings.allow_failure
-        return _evaluate_allow_failure(allow_failure, self.cell)
+        return _evaluate_allow_failure(allow_failure, self.cell, self.job.swept)
 
     @property
     def timeout(self) -> float:
@@ -81,18 +83,20 @@ class Run:
         return describe(self.id)
 
 
-def _evaluate_allow_failure(value: bool | str | None, cell: Cell | None) -> bool | str:
+def _evaluate_allow_failure(
+    value: bool | str | None, cell: Cell | None, swept: Values
+) -> bool | str:
     """Turn `allow-failure` into False, True or the reason. A `{{ … }}` in it may give any."""
     if not isinstance(value, str):
         return bool(value)
-    rendered = cell.render(value) if cell else expressions.render(value, {})
+    rendered = cell.render(value, swept=swept) if cell else render_all(value, swept)
     return parse_switch_or_text(str(rendered))
 
 
 def _cell_for_once_job(cells: Sequence[Cell]) -> Cell:
     """Choose the cell of a `once` job: the first that is not allowed to fail, else the first."""
     for cell in cells:
-        if not _evaluate_allow_failure(cell.raw_settings.allow_failure, cell):
+        if not _evaluate_allow_failure(cell.raw_settings.allow_failure, cell, {}):
             return cell
     return cells[0]
 
@@ -126,7 +130,7 @@ class Changes:
         return next(files, None) or next(submodules, None)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     """The runs of one command."""
 
@@ -137,6 +141,11 @@ class Plan:
     """Under --since: for each job, why it runs or does not."""
     base: str | None = None
     """Under --since: the commit that the changes were compared with."""
+
+    @cached_property
+    def has_large_sweeps(self) -> bool:
+        """Whether the variants of sweeps are too many to show each one's progress."""
+        return sum(bool(run.job.swept) for run in self.runs) > _MOST_VARIANTS_SHOWN
 
     def narrowed(self, runs: Iterable[Run]) -> "Plan":
         """Return a plan of only these runs and the runs that they need."""
@@ -168,7 +177,10 @@ def make_plan(
         chosen = choose(matrix, Choice(tier=wanted[0].spec.tiers[0]))
     else:
         chosen = choose(matrix, choice)
-    planner = _Planner(matrix, chosen, job)
+    wanted = _narrowed_by_where(wanted, chosen)
+    # A combination that is asked for by name runs even if the tier or `reduce` leaves it out.
+    is_named = variant and variant.lower() != (wanted[0].listed_as or "").lower()
+    planner = _Planner(matrix, chosen, job, wanted if is_named else ())
     cells_of = {job_variant: planner.cells_for(job_variant) for job_variant in wanted}
     if not any(cells_of.values()):
         raise _nothing_to_run(wanted[0], chosen)
@@ -243,15 +255,31 @@ def _wanted_variants(matrix: Matrix, job: str | None, variant: str | None) -> li
     candidates = matrix.jobs[job]
     if variant is None:
         return candidates
-    matching = [
-        candidate
-        for candidate in candidates
-        if candidate.variant == variant or (candidate.part and candidate.part.whole == variant)
-    ]
+    matching = [candidate for candidate in candidates if variant.lower() in _names_of(candidate)]
     if not matching:
         names = [candidate.variant for candidate in candidates if candidate.variant]
         raise InputError(f'job "{job}" has no variant "{variant}"', suggest(variant, names))
     return matching
+
+
+def _names_of(variant: JobVariant) -> list[str]:
+    """List what --variant may call a variant: itself, all its parts, or its whole sweep."""
+    names = [variant.variant, variant.listed_as, variant.part.whole if variant.part else None]
+    return [name.lower() for name in names if name]
+
+
+def _narrowed_by_where(variants: list[JobVariant], chosen: Chosen) -> list[JobVariant]:
+    """Drop the combinations that --where rules out. A job that lacks the name is not affected."""
+    for selector in chosen.where:
+        if not selector.swept:
+            continue
+        (name,) = selector.swept
+        job = variants[0].job
+        variants = [variant for variant in variants if selector.allows_variant(variant.swept)]
+        if not any(name in variant.swept for variant in variants):
+            fix = "`plan` lists the variants."
+            raise InputError(f'no variant of job "{job}" matches {selector.text}', fix)
+    return variants
 
 
 def _nothing_to_run(job: JobVariant, chosen: Chosen) -> InputError:
@@ -285,7 +313,15 @@ def _apply_path_filter(job: JobVariant, changes: Changes) -> _FilterDecision:
 class _Planner:
     """Collects the runs of a plan. Adding a run adds those that it needs, and none twice."""
 
-    def __init__(self, matrix: Matrix, chosen: Chosen, requested_job: str | None) -> None:
+    def __init__(
+        self,
+        matrix: Matrix,
+        chosen: Chosen,
+        requested_job: str | None,
+        requested_variants: Sequence[JobVariant],
+    ) -> None:
+        self._requested_variants = requested_variants
+        self._combinations: dict[tuple[str, str | None, Cell | None], set[JobVariant]] = {}
         self._matrix = matrix
         self._chosen = chosen
         self._requested_job = requested_job
@@ -321,7 +357,8 @@ class _Planner:
 
     def _select_cells(self, job: JobVariant) -> Sequence[Cell | None]:
         if not job.in_cell:
-            return [None] if job.runs_in_tier(self._chosen.tier) else []
+            runs = job.runs_in_tier(self._chosen.tier) and self._has_combination(job, None)
+            return [None] if runs else []
         cells = [cell for cell in self._chosen.cells if self._runs_in_cell(job, cell)]
         if job.spec.once and cells:
             return [_cell_for_once_job(cells)]
@@ -338,7 +375,19 @@ class _Planner:
             is_in_tier = job.runs_in_tier(chosen_tier)
         else:
             is_in_tier = job.runs_in_tier(cell_tiers[0])
-        return is_in_tier and job.when.matches(cell.values)
+        return is_in_tier and job.matches(cell) and self._has_combination(job, cell)
+
+    def _has_combination(self, job: JobVariant, cell: Cell | None) -> bool:
+        """Say whether the tier's rows and `reduce` keep a variant of a sweep in a cell."""
+        if not job.swept or job in self._requested_variants:
+            return True
+        key = job.job, job.listed_as, cell
+        if key not in self._combinations:
+            variants = self._matrix.jobs[job.job]
+            sweep = [variant for variant in variants if variant.listed_as == job.listed_as]
+            kept = self._matrix.tiers.combinations_in(self._chosen.tier, cell, sweep)
+            self._combinations[key] = set(kept)
+        return job in self._combinations[key]
 
     def _add_needs(self, job: JobVariant, cell: Cell | None) -> Iterator[Run]:
         """Add and yield the runs that a job waits for in a cell. A run may come more than once."""

@@ -22,6 +22,7 @@ from pipelines.matrix.axes import (
     canonical,
     canonical_axis_name,
     split_version,
+    variable_name,
 )
 from pipelines.support.text import comma_separated, suggest
 
@@ -69,6 +70,12 @@ class Selector(msgspec.Struct, frozen=True):
     at: Position | None = None
     complete_values: Callable[[Values], Values] | None = None
     """Adds a cell's distro and family, if the selector needs them and no axis gives them."""
+    swept: dict[str, frozenset[str]] = {}
+    """The values that match, for each name of a sweep that the selector has."""
+
+    def allows_variant(self, swept: Values) -> bool:
+        """Say whether a variant's values match, as far as its sweep has the selector's names."""
+        return all(swept[name] in allowed for name, allowed in self.swept.items() if name in swept)
 
     def matches(self, values: Values) -> bool:
         if self.complete_values:
@@ -87,11 +94,13 @@ class Selector(msgspec.Struct, frozen=True):
 def compile_selector(spec: SelectorSpec, axes: Axes, problems: Problems) -> Selector:
     """Compile a selector, and report its unknown axes and the items that match no value."""
     allowed: dict[str, frozenset[str]] = {}
+    swept: dict[str, frozenset[str]] = {}
     compilers_by_distro = None
     literals: set[tuple[str, str]] = set()
     for typed_axis, items in spec.items():
         axis = canonical_axis_name(typed_axis)
-        if axis not in axes.selectable():
+        is_axis = axis in axes.selectable()
+        if not is_axis and axis not in axes.swept:
             _report_unknown_axis(typed_axis, axes, problems)
             continue
         if not items:
@@ -101,6 +110,9 @@ def compile_selector(spec: SelectorSpec, axes: Axes, problems: Problems) -> Sele
 
         selected = _select(axis, items, axes, problems)
         values = frozenset(candidate.value for candidate in selected)
+        if not is_axis:
+            swept[axis] = values
+            continue
         literals.update((axis, canonical(axis, item, axes.catalogue)) for item in items)
         if axis == "compiler":
             compilers_by_distro = selected
@@ -126,14 +138,24 @@ def compile_selector(spec: SelectorSpec, axes: Axes, problems: Problems) -> Sele
         text="{" + ", ".join(entries) + "}",
         at=position_of(first_key),
         complete_values=complete_values,
+        swept=swept,
     )
+
+
+def compile_for_cells(spec: SelectorSpec, axes: Axes, problems: Problems) -> Selector:
+    """Compile a selector that can choose only cells, and so must not name a sweep."""
+    selector = compile_selector(spec, axes, problems)
+    for name in selector.swept:
+        fix = f"A job's variants share one build. Use {{{{ {variable_name(name)} }}}} in the job."
+        problems.add(selector.at, f'"{name}" belongs to a sweep, and chooses no cell', fix)
+    return selector
 
 
 def _report_unknown_axis(typed_axis: str, axes: Axes, problems: Problems) -> None:
     if canonical_axis_name(typed_axis) == "arch":
         fix = "Declare it under axes."  # The only built-in axis with no default.
     else:
-        fix = suggest(typed_axis, axes.selectable())
+        fix = suggest(typed_axis, [*axes.selectable(), *axes.swept])
     problems.add(typed_axis, f'unknown axis "{typed_axis}"', fix)
 
 

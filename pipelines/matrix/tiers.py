@@ -16,7 +16,7 @@ from pipelines.config.problems import Problem, Problems, position_of
 from pipelines.matrix.cells import Cell, CellRules
 from pipelines.matrix.jobs import JobVariant
 from pipelines.matrix.pairwise import reduce_pairwise
-from pipelines.matrix.selectors import Selector, compile_selector
+from pipelines.matrix.selectors import Selector, compile_for_cells, compile_selector
 from pipelines.support.text import suggest
 
 MOST_CELLS = 100_000
@@ -74,14 +74,14 @@ class Tiers:
         self._cells: dict[_CellKey, Cell] = {}
         self._members: dict[str, list[Cell]] = {}
         self._resolved: dict[str, TierCells] = {}
-        self._expanded_rows: list[_ExpandedRow] = []
+        self._expanded_rows: dict[str, list[_ExpandedRow]] = {}
 
         self._rows: dict[str, list[Selector]] = {}
         for name, tier in self._specs.items():
             self._rows[name] = self._compile(tier.cells or (), problems)
         self._keep: dict[str, list[Selector]] = {}
         for name, tier in self._specs.items():
-            self._keep[name] = self._compile(tier.keep, problems)
+            self._keep[name] = [compile_for_cells(spec, self._axes, problems) for spec in tier.keep]
         for name, tier in self._specs.items():
             self._check_definition(name, tier, problems)
 
@@ -89,13 +89,13 @@ class Tiers:
         """Work out the members of every tier, and report the rows that are left with no cell."""
         # All sizes are checked before a cell is made, so that a file past the limit costs nothing.
         rows_of = {name: self._expand_rows(name, problems) for name in self._specs}
+        self._expanded_rows = rows_of
         for name in self._specs:
             keys: set[_CellKey] = set()
             for tier in self._lineage(name):
                 for row in rows_of[tier]:
                     keys.update(row.keys)
             self._members[name] = [self._cell(key) for key in self._in_declared_order(keys)]
-            self._expanded_rows += rows_of[name]
             for row in rows_of[name]:
                 cells = [self._cell(key) for key in row.keys]
                 self._check_row(name, row.selector, cells, problems)
@@ -130,6 +130,34 @@ class Tiers:
         self._resolved[name] = TierCells(cells, dropped)
         return self._resolved[name]
 
+    def combinations_in(
+        self, name: str, cell: Cell | None, variants: Sequence[JobVariant]
+    ) -> list[JobVariant]:
+        """Choose those of one sweep's combinations that a tier runs in a cell, or on the host.
+
+        A row that names a sweep limits it in that row's cells. Reduction comes last.
+        """
+        if cell:
+            rows = self._rows_with(name, cell)
+            variants = [variant for variant in variants if variant.matches(cell)]
+            if rows:
+                variants = [variant for variant in variants if _is_in_a_row(variant, rows)]
+        if not variants or not (variants[0].spec.reduce or self._specs[name].reduce):
+            return list(variants)
+        # The parts of a split job have the same values, and must stay together.
+        distinct = {tuple(variant.swept.values()): variant.swept for variant in variants}
+        keys = list(distinct)
+        kept = {keys[index] for index in reduce_pairwise(list(distinct.values()))}
+        return [variant for variant in variants if tuple(variant.swept.values()) in kept]
+
+    def _rows_with(self, name: str, cell: Cell) -> list[Selector]:
+        """List the rows that give a tier a cell. Where none names a sweep, they do not matter."""
+        rows = [row for tier in self._lineage(name) for row in self._expanded_rows[tier]]
+        if not any(row.selector.swept for row in rows):
+            return []
+        key = tuple(cell.values.values())
+        return [row.selector for row in rows if key in row.keys]
+
     def vanished(self) -> Iterator[str]:
         """Yield a message for each value, job and spelled-out cell that lacks a toolchain to run.
 
@@ -144,8 +172,8 @@ class Tiers:
         for job in self._jobs:
             if job.in_cell:
                 label = f"job {job.job}"
-                if job.variant:
-                    label += f" ({job.variant})"
+                if job.listed_as:
+                    label += f" ({job.listed_as})"
                 cells_of[label] = [cell for cell in members if job.when.matches(cell.values)]
 
         for label, cells in cells_of.items():
@@ -161,7 +189,7 @@ class Tiers:
     def _spelled_out(self) -> Iterable[tuple[tuple[str, ...], list[Cell]]]:
         """Group the cells of each row by the values that the row names exactly, and not by `*`."""
         groups: dict[tuple[str, ...], list[Cell]] = {}
-        for row in self._expanded_rows:
+        for row in itertools.chain.from_iterable(self._expanded_rows.values()):
             of_row: dict[tuple[str, ...], list[Cell]] = {}
             for cell in map(self._cell, row.keys):
                 named = [pair for pair in cell.values.items() if pair in row.selector.literals]
@@ -282,9 +310,13 @@ class Tiers:
         groups = []
         for job in self._jobs:
             if job.in_cell and job.runs_in_tier(name):
-                groups.append(_matching_indices(job.when, cells))
+                groups.append([index for index, cell in enumerate(cells) if job.matches(cell)])
         indices = reduce_pairwise([cell.values for cell in cells], keep, groups)
         return [cells[index] for index in indices]
+
+
+def _is_in_a_row(variant: JobVariant, rows: Sequence[Selector]) -> bool:
+    return any(row.allows_variant(variant.swept) for row in rows)
 
 
 def _matching_indices(selector: Selector, cells: Sequence[Cell]) -> list[int]:

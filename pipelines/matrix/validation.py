@@ -3,7 +3,7 @@
 import difflib
 import graphlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pipelines.config import expressions
 from pipelines.config.merge import map_strings, merge, plain
@@ -43,7 +43,7 @@ _TOOLCHAIN_FIELD_VARIABLES = {
 }
 _CLUSTER_KEYS = {
     "containers": set(),
-    "ssh": {"hostfile", "ssh_options", "directory", "container"},
+    "ssh": {"hostfile", "queue_timeout", "ssh_options", "directory", "container"},
     "slurm": {
         "partition",
         "queue_timeout",
@@ -114,9 +114,12 @@ def check_config(config: Config, axes: Axes, jobs: list[JobVariant], problems: P
     for layer in layers:
         _check_common(layer, axis_variables, problems)
         _check_image(layer, problems)
-        _check_cuda_settings(layer, axes, problems)
-    for job in jobs:
-        _check_common(job.spec, axis_variables if job.in_cell else None, problems)
+        _check_cuda_packages(layer, axes, problems)
+        _check_cuda_architectures(layer, axes, problems)
+    for job in _as_listed(jobs):
+        swept = list(map(variable_name, job.swept))
+        _check_common(job.spec, axis_variables if job.in_cell else None, problems, swept)
+        _check_cuda_packages(job.spec, axes, problems)
     _check_dependencies(config, problems)
     _check_tier_references(config, problems)
     _check_build_args(layers, problems)
@@ -125,22 +128,33 @@ def check_config(config: Config, axes: Axes, jobs: list[JobVariant], problems: P
     check_patterns(config.github.branches, problems)
     if config.release:
         check_patterns(config.release.branches, problems)
+        ships_wheel = any(job.spec.wheel and job.job in config.release.jobs for job in jobs)
+        if config.release.pypi and not ships_wheel:
+            fix = "Name a wheel job in release.jobs."
+            problems.add(None, "release.pypi has no wheel to upload", fix)
         if not config.release.tag:
             problems.add(None, "release.tag is empty", "Remove the key for the usual form.")
 
 
-def _check_common(layer: Common, axis_variables: list[str] | None, problems: Problems) -> None:
+def _as_listed(jobs: list[JobVariant]) -> list[JobVariant]:
+    """Keep one variant for each that the file lists, since its combinations have the same keys."""
+    return list({(job.job, job.listed_as): job for job in jobs}.values())
+
+
+def _check_common(
+    layer: Common, axis_variables: list[str] | None, problems: Problems, swept: Sequence[str] = ()
+) -> None:
     """Check the expressions, `env` and `packages` of a job or of a layer of settings.
 
-    `axis_variables` is None for a job that runs on the host, where `{{ … }}` has no variables.
+    `axis_variables` is None for a job that runs on the host, where `{{ … }}` has only `swept`.
     """
 
     def check_expressions(text: str, field: str) -> str:
         if "{{" in text:
-            variables = []
+            variables = list(swept)
             if axis_variables:
                 others = _TOOLCHAIN_FIELD_VARIABLES.get(field, NON_AXIS_VARIABLES)
-                variables = [*axis_variables, *others]
+                variables += [*axis_variables, *others]
             expressions.check(text, variables, problems)
         return text
 
@@ -183,8 +197,7 @@ def _check_image(layer: Settings, problems: Problems) -> None:
         problems.add(layer.image, f'"{layer.image}" cannot name an image', fix)
 
 
-def _check_cuda_settings(layer: Settings, axes: Axes, problems: Problems) -> None:
-    """Check `cuda-packages` and `cuda-architectures` against the catalogue."""
+def _check_cuda_packages(layer: Common, axes: Axes, problems: Problems) -> None:
     known_packages = axes.catalogue.cuda_packages
     for package in layer.cuda_packages:
         name = package.partition("==")[0]
@@ -194,6 +207,9 @@ def _check_cuda_settings(layer: Settings, axes: Axes, problems: Problems) -> Non
             problems.add(package, f'the catalogue has no CUDA package "{name}"', fix)
         elif is_pinned and _CONDA_PACKAGE_OR_EXTRA.search(str(known_packages[name])):
             problems.add(package, f"{name} cannot be pinned", "It follows the cell's CUDA.")
+
+
+def _check_cuda_architectures(layer: Settings, axes: Axes, problems: Problems) -> None:
     known_gpus = axes.catalogue.cuda_architectures
     for gpu in layer.cuda_architectures:
         if gpu not in known_gpus:
@@ -267,6 +283,8 @@ def _check_coverage_is_measured(
 def check_cells(rules: CellRules, tiers: Tiers, jobs: list[JobVariant], problems: Problems) -> None:
     """Report settings that are each fine, but wrong together in some cell."""
     _check_compiler_versions(rules, tiers, problems)
+    jobs = _as_listed(jobs)
+    _check_cuda_of_jobs(tiers, jobs, problems)
     # Merging every cell's settings is slow, and the checks below are about these keys only.
     layers = settings_layers(rules.config)
     if not any(layer.steps.configure or layer.cxx or layer.sanitize for layer in layers):
@@ -289,6 +307,21 @@ def _check_compiler_versions(rules: CellRules, tiers: Tiers, problems: Problems)
         cells = [cell for cell in tiers.all_members() if cell.values["compiler"] == name]
         if cells and not any(cell.toolchain.compiler for cell in cells):
             problems.add(value.typed, f'unknown compiler "{name}"', f"{cells[0].obstacle}.")
+
+
+def _check_cuda_of_jobs(tiers: Tiers, jobs: list[JobVariant], problems: Problems) -> None:
+    """Refuse a job that asks for parts of CUDA in a cell that cannot have them."""
+    for job in jobs:
+        if not (job.spec.nvcc or job.spec.cuda_packages):
+            continue
+        for cell in tiers.all_members():
+            if cell.drop_reason or not job.when.matches(cell.values):
+                continue
+            obstacle = cell.with_cuda_of(job.spec).obstacle
+            if obstacle or not cell.toolchain.cuda:
+                cause = f'job "{job.job}" cannot run in {cell.id}: {obstacle or "it has no CUDA"}'
+                problems.add(job.when.at, cause, "Keep the job out of such cells with when.")
+                break
 
 
 def _check_configure_step(settings: Settings, problems: Problems) -> None:
@@ -342,9 +375,27 @@ def warnings(rules: CellRules, tiers: Tiers, jobs: list[JobVariant]) -> Iterator
                 position_of(rules.axes.typed_names[axis]),
                 f"Give them settings, or use {expression} in one.",
             )
-    for job in jobs:
+    for job in _as_listed(jobs):
         if job.in_cell and not any(job.when.matches(cell.values) for cell in cells):
             yield Problem(f'job "{job.job}" matches no cell of any tier', job.when.at)
+        yield from _unused_sweep_warnings(job)
+
+
+def _unused_sweep_warnings(job: JobVariant) -> Iterator[Problem]:
+    used: set[str] = set()
+
+    def note_names(text: str, field: str) -> str:
+        used.update(expressions.names_used(text))
+        return text
+
+    map_strings(job.spec, note_names)
+    for name, values in job.spec.sweep.items():
+        if len(values) > 1 and variable_name(name) not in used:
+            yield Problem(
+                f'the values of "{name}" change nothing: their variants run the same thing',
+                position_of(name),
+                "Use {{ " + variable_name(name) + " }} in the job.",
+            )
 
 
 def _unused_value_warning(axis: str, value: AxisValue, tiers: Tiers) -> Problem:
@@ -369,7 +420,7 @@ def _changes_nothing(axis: str, rules: CellRules, jobs: list[JobVariant]) -> boo
         return False
 
     layers: list[Settings | Variant] = [*settings_layers(rules.config)]
-    layers += [job.spec for job in jobs]
+    layers += [job.spec for job in _as_listed(jobs)]
     all_expressions = EXPRESSION.findall(str(plain(layers)))
     mention = re.compile(rf"\b{re.escape(variable_name(axis))}\b")
     return not any(mention.search(expression) for expression in all_expressions)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pipelines
 from pipelines.config.document import MOST_BYTES
 from pipelines.config.load import SMALLEST_FILE, load_config
-from pipelines.config.model import Config
+from pipelines.config.model import Config, Variant
 from pipelines.config.problems import Problems
 from pipelines.errors import InputError
 from pipelines.git import Repository
@@ -44,6 +44,12 @@ class Project:
     def source(self) -> Path:
         """The folder whose files are given to runs."""
         return (self.folder / self.config.project.source).resolve()
+
+    def wheel_folder(self, job: Variant) -> str:
+        """Return the folder in the sources that has a wheel job's pyproject.toml, or "" for all."""
+        folder = job.wheel if isinstance(job.wheel, str) else self.config.project.subfolder
+        normal = os.path.normpath(folder or ".")
+        return "" if normal == "." else normal
 
     @property
     def top_folder(self) -> Path:

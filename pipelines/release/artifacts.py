@@ -1,16 +1,12 @@
 """Builds and tests a release's commit, and packs what that made."""
 
 import dataclasses
-import gzip
-import os
 import re
-import shutil
-import stat
-import tarfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -21,12 +17,16 @@ from pipelines.engines.base import WorkspaceSpec
 from pipelines.errors import ExitStatus, InputError, MachineError, RunFailure
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.matrix import resolve_matrix
-from pipelines.matrix.plan import Plan, Run, make_plan
+from pipelines.matrix.plan import Plan, Run, RunId, make_plan
 from pipelines.project.project import Project
+from pipelines.project.pyproject import PyProject
 from pipelines.project.snapshot import Snapshot
 from pipelines.release import packages
+from pipelines.release.gathering import gather_artifacts
 from pipelines.release.manifest import CellRecord, Manifest, seal
+from pipelines.release.naming import ReleaseFile, asset_name
 from pipelines.release.proposal import repository_of, settings_of, tags_of
+from pipelines.release.tarballs import unpack_gzip, write_tarball
 from pipelines.results.result import Result
 from pipelines.results.storage import RunFiles
 from pipelines.results.verdict import Verdict
@@ -36,7 +36,7 @@ from pipelines.runner.sites.cell.compiles import is_optimised, read_commands
 from pipelines.runner.sites.cell.facts import gather_facts
 from pipelines.runner.spec.systems import system_of
 from pipelines.support.archives import new_archive, unpack
-from pipelines.support.files import remove, replacing, walk
+from pipelines.support.files import remove
 from pipelines.support.progress import Progress
 
 # The job that a release adds to run the build system's own `make dist`, and its one artifact.
@@ -57,6 +57,16 @@ class NotGreen(RunFailure):
         self.verdict = verdict
 
 
+class ShardOfRelease(NamedTuple):
+    """The part of a release that one runner does."""
+
+    plan: Plan
+    handed_over: frozenset[RunId] = frozenset()
+    """Its builds that later shards test."""
+    received: frozenset[RunId] = frozenset()
+    """The builds that an earlier shard has done, and ships."""
+
+
 @dataclass(frozen=True, slots=True)
 class Builder:
     """Runs the jobs of a release, and makes its tarballs, packages and manifest."""
@@ -67,44 +77,61 @@ class Builder:
     """Called with the result of each run."""
     shard: str | None = None
     """I/N, if this machine builds only one shard of the release."""
-    cut_shard: Callable[[Project, Plan], Plan] = lambda _, plan: plan
+    cut_shard: Callable[[Project, Plan], ShardOfRelease] = lambda _, plan: ShardOfRelease(plan)
     """Narrows the whole release's plan to that shard."""
 
     def make(self, project: Project, version: Version, tag: str, notes: str, into: Path) -> None:
         """Test a clean checkout of the tag, and put its files in the folder `into`."""
         commit_time = int(repository_of(project).run("show", "-s", "--format=%ct", "HEAD"))
-        stem = f"{_asset_name(project.name)}-{version}"
+        stem = f"{asset_name(project.name)}-{version}"
         require_every_named_cell(project)
         project = _with_release_jobs(project, commit_time, self._package_jobs(project, version))
         settings = settings_of(project)
-        options = dataclasses.replace(self.options, releasing=version)
 
         whole_plan = release_plan(project)
         _require_abi_jobs_to_run(project, whole_plan)
-        plan = self.cut_shard(project, whole_plan)
-        makes_source_tarball = _source_tarball_run(whole_plan) in plan.runs
+        plan, handed_over, received = self.cut_shard(project, whole_plan)
+        tarball_run = _source_tarball_run(whole_plan)
+        makes_source_tarball = tarball_run in plan.runs and tarball_run.id not in received
+        sdist_run = _sdist_run(project, whole_plan)
+        if sdist_run and system_of(project).name == "python":  # the sdist is its source tarball
+            makes_source_tarball = False
+        options = dataclasses.replace(self.options, releasing=version)
+        shard_options = dataclasses.replace(
+            options,
+            handed_over=handed_over,
+            received=received,
+            sdist=sdist_run,
+        )
 
         remove(into)
         into.mkdir(parents=True)
         sources = None
-        with open_runner(project, options, self.progress) as runner:
+        files: list[ReleaseFile] = []
+        with open_runner(project, shard_options, self.progress) as runner:
             if settings.packages and not runner.engine.abilities.images:
                 raise InputError("packages are tried in a clean image", "Leave out --engine host.")
             passed = self._run(runner, plan, f"{tag} did not pass its tests")
             _require_compatible(project, version, passed)
-            builds = [run for run in passed if run.is_build]
+            builds = [run for run in passed if run.is_build and run.id not in received]
+            for run, result in passed.items():
+                if run.id in received and not result.cached:
+                    self.progress.say(f"warning: {run} did not arrive, so another one was tested")
             cells = [_cell_record(runner, run) for run in builds]
-            if settings.binaries:
-                self._pack_binaries(project, builds, stem, commit_time, into)
+            if settings.binaries and system_of(project).name != "python":  # its wheels serve
+                files += self._pack_binaries(project, builds, stem, commit_time, into)
             _try_binary_packages(project, runner, passed)
-            _gather_artifacts(project, whole_plan, plan, passed, into)
+            files += gather_artifacts(project, version, plan, passed, into)
             if makes_source_tarball:
                 sources = _unpacked_sources(project, runner.preparer.snapshot, passed)
 
         if sources:
-            source_tarball = into / f"{stem}.tar.gz"
-            _write_tarball(source_tarball, sources, stem, commit_time)
-            self._build_from_tarball(project, options, source_tarball, cells[0].id)
+            source_tarball = into / f"{stem}-source.tar.gz"
+            files.append(_tarball(f"{stem}.tar.gz", source_tarball.name))
+            write_tarball(source_tarball, sources, stem, commit_time)
+            assert tarball_run.cell is not None
+            cell_id = cells[0].id if cells else tarball_run.cell.id
+            self._build_from_tarball(project, options, source_tarball, cell_id)
 
         manifest = Manifest(
             name=project.name,
@@ -113,7 +140,8 @@ class Builder:
             commit=str(project.commit),
             notes=notes,
             cells=cells,
-            shard=self.shard,
+            shard=None if self.shard == "1/1" else self.shard,
+            files=files,
         )
         seal(into, manifest)
 
@@ -160,7 +188,7 @@ class Builder:
 
     def _pack_binaries(
         self, project: Project, builds: Sequence[Run], stem: str, commit_time: int, into: Path
-    ) -> None:
+    ) -> Iterator[ReleaseFile]:
         """Write a tarball of what each build installed, unless its cell has a sanitizer."""
         for run in builds:
             if not run.cell or run.cell.settings.sanitize:
@@ -169,14 +197,15 @@ class Builder:
             files = RunFiles(project.output, run.id)
             if not is_optimised(read_commands(files.compile_commands)):
                 self.progress.say(f"warning: {name} is not optimised; set a build type or -O2")
-            _write_tarball(into / f"{name}.tar.gz", files.install, name, commit_time)
+            write_tarball(into / f"{name}.tar.gz", files.install, name, commit_time)
+            yield _tarball(f"{name}.tar.gz", f"{name}.tar.gz")
 
     def _build_from_tarball(
         self, project: Project, options: RunOptions, tarball: Path, cell_id: str
     ) -> None:
         """Build from the very file that will ship, as its user would: no git and no bootstrap."""
         folder = project.output / "_proof"
-        _unpack_gzip(tarball, folder)
+        unpack_gzip(tarball, folder)
         (source,) = folder.iterdir()
 
         config = project.config
@@ -193,7 +222,11 @@ class Builder:
         proof = _with_config(project, tarball_config)
         with open_runner(proof, options, self.progress) as runner:
             plan = make_plan(proof.matrix, Choice(only=(cell_id,)), "build")
-            self._run(runner, plan, f"{tarball.name} does not build")
+            self._run(runner, plan, "the source tarball does not build")
+
+
+def _tarball(name: str, other_name: str) -> ReleaseFile:
+    return ReleaseFile(kind="tarball", name=name, other_name=other_name, origin="the release")
 
 
 def require_every_named_cell(project: Project) -> None:
@@ -210,10 +243,18 @@ def release_plan(project: Project) -> Plan:
     for kind in settings.packages:
         packages.cells_for(kind, plan)  # Raises if no cell can make this kind.
     for job in settings.jobs:
-        if not any(run.job.spec.artifacts for run in _runs_of(job, plan.runs)):
+        if not any(run.job.has_artifacts for run in _runs_of(job, plan.runs)):
             cause = f'release.jobs names "{job}", which makes no artifacts in tier "{plan.tier}"'
             raise InputError(cause, "Give the job artifacts, and let it run in that tier.")
     return plan
+
+
+def _sdist_run(project: Project, whole_plan: Plan) -> RunId | None:
+    """Choose the run that makes the sdist: the first of a shipped wheel that must pass."""
+    shipped = settings_of(project).jobs
+    wheels = [run for run in whole_plan.runs if run.job.spec.wheel and run.job.job in shipped]
+    wheels.sort(key=lambda run: bool(run.allowance))
+    return wheels[0].id if wheels else None
 
 
 def _runs_of(job: str, runs: Collection[Run]) -> list[Run]:
@@ -246,7 +287,10 @@ def _require_compatible(project: Project, version: Version, results: Mapping[Run
     if not breaking_runs:
         return
     tags = tags_of(project)
-    last = tags.everywhere[str(tags.last_release(None, version))]
+    last_tag = tags.last_release(None, version)
+    if last_tag is None:  # only pre-releases came before, and those promise nothing
+        return
+    last = tags.everywhere[last_tag]
     if version.major:
         level = "major"
         promises_same_abi = last.major == version.major
@@ -279,14 +323,25 @@ def _with_release_jobs(
             allow_failure=False,
         )
 
+    needs_git = config.project.git or system.dist_needs_git or _has_sdist_of_meson(project)
     env = {"SOURCE_DATE_EPOCH": str(commit_time)} | config.settings.env
     release_config = replace(
         config,
-        project=replace(config.project, git=config.project.git or system.dist_needs_git),
+        project=replace(config.project, git=needs_git),
         settings=replace(config.settings, env=env),
         jobs=jobs,
     )
     return _with_config(project, release_config)
+
+
+def _has_sdist_of_meson(project: Project) -> bool:
+    """Say whether an sdist is to be made by `meson dist`, which packs what git has."""
+    for job in project.matrix.variants:
+        if job.spec.wheel and job.job in settings_of(project).jobs:
+            folder = project.source / project.wheel_folder(job.spec)
+            if PyProject.read(folder).drives == "meson":
+                return True
+    return False
 
 
 def _with_config(project: Project, config: Config) -> Project:
@@ -326,46 +381,6 @@ def _try_binary_packages(project: Project, runner: Runner, passed: Collection[Ru
             packages.try_packages(runner, run, RunFiles(project.output, run.id))
 
 
-def _gather_artifacts(
-    project: Project, whole_plan: Plan, shard_plan: Plan, passed: Collection[Run], into: Path
-) -> None:
-    """Copy the artifacts of release.jobs and of the package jobs into the release.
-
-    A release's files have no folders, so those of a job with several runs get the run's name.
-    """
-    for job in (*settings_of(project).jobs, *packages.KINDS_BY_JOB):
-        passed_runs = _runs_of(job, passed)
-        if not passed_runs and _runs_of(job, shard_plan.runs):
-            raise RunFailure(f'job "{job}" passed nowhere, so the release would lack its artifacts')
-        has_several_runs = len(_runs_of(job, whole_plan.runs)) > 1
-        for run in passed_runs:
-            prefix = _artifact_prefix(run) if has_several_runs else ""
-            _copy_artifacts(RunFiles(project.output, run.id).artifacts, prefix, into)
-
-
-def _artifact_prefix(run: Run) -> str:
-    """Return "CELL-VARIANT-", with whichever of the two tell this run from the job's others."""
-    job, cell_id, variant = run.id
-    prefix = ""
-    if cell_id:
-        prefix += f"{cell_id}-"
-    # A package job has one variant for each cell, so the variant would add nothing.
-    if variant and job not in packages.KINDS_BY_JOB:
-        prefix += f"{variant}-"
-    return prefix
-
-
-def _copy_artifacts(folder: Path, prefix: str, into: Path) -> None:
-    """Copy the files at any depth under `folder` right into `into`, with a prefix to each name."""
-    for path in walk(folder):
-        if not path.is_file():
-            continue
-        target = into / _asset_name(prefix + path.name)
-        if target.exists():
-            raise InputError(f"two artifacts are named {target.name}", "Rename one.")
-        shutil.copyfile(path, target)
-
-
 def _unpacked_sources(project: Project, snapshot: Snapshot, passed: Collection[Run]) -> Path:
     """Return a folder of the sources to ship: from the dist job, or else from the snapshot."""
     folder = project.output / "_sources"
@@ -373,52 +388,10 @@ def _unpacked_sources(project: Project, snapshot: Snapshot, passed: Collection[R
         dist_runs = _runs_of(_DIST_JOB, passed)
         if not dist_runs:
             raise RunFailure("the first cell did not build, and the source tarball is made there")
-        _unpack_gzip(RunFiles(project.output, dist_runs[0].id).artifacts / _DIST_ARTIFACT, folder)
+        unpack_gzip(RunFiles(project.output, dist_runs[0].id).artifacts / _DIST_ARTIFACT, folder)
     else:
         remove(folder)
         with new_archive() as archive:
             snapshot.add_to(archive, "sources", snapshot.names)
             unpack(archive.finish(), folder)
     return next(folder.iterdir())
-
-
-def _unpack_gzip(tarball: Path, folder: Path) -> None:
-    """Replace a folder with the contents of a .tar.gz."""
-    remove(folder)
-    with gzip.open(tarball) as stream:
-        unpack(stream, folder)  # type: ignore[arg-type]
-
-
-def _write_tarball(target: Path, folder: Path, top_folder: str, mtime: int) -> None:
-    """Write a folder as a .tar.gz whose bytes depend on nothing but the files and `mtime`.
-
-    One time for all files also keeps make from regenerating a configure script.
-    """
-    with (
-        replacing(target) as file,
-        gzip.GzipFile(filename="", mode="wb", fileobj=file, mtime=0) as compressed,
-        tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT) as tar,
-    ):
-        for path in walk(folder):
-            member = tarfile.TarInfo(str(top_folder / path.relative_to(folder)))
-            member.mtime = mtime
-            member.mode = 0o755
-            if path.is_symlink():
-                member.type = tarfile.SYMTYPE
-                member.linkname = os.readlink(path)
-                tar.addfile(member)
-            elif path.is_dir():
-                member.type = tarfile.DIRTYPE
-                tar.addfile(member)
-            else:
-                status = path.stat()
-                member.size = status.st_size
-                if not status.st_mode & stat.S_IXUSR:
-                    member.mode = 0o644
-                with path.open("rb") as content:
-                    tar.addfile(member, content)
-
-
-def _asset_name(text: str) -> str:
-    """Make a file name that GitHub keeps as it is, so that SHA256SUMS stays right."""
-    return re.sub(r"[^\w.+-]", "-", text, flags=re.ASCII).strip(".")

@@ -167,6 +167,7 @@ def join_built(project: Project, shards: Path) -> Path:
     remove(staging)
     staging.mkdir(parents=True)
     cells_by_id = {}
+    files = {}
     # A run that two shards both needed was done twice. Either's files will do.
     for part in parts:
         for path in part.checksums:
@@ -174,9 +175,14 @@ def join_built(project: Project, shards: Path) -> Path:
                 shutil.copyfile(path, staging / path.name)
         for cell in part.manifest.cells:
             cells_by_id[cell.id] = cell
+        for file in part.manifest.files:
+            files[file.other_name] = file
 
-    cells = list(cells_by_id.values())
-    seal(staging, msgspec.structs.replace(parts[0].manifest, shard=None, cells=cells))
+    whole = parts[0].manifest
+    if whole.shard:
+        cells = list(cells_by_id.values())
+        whole = msgspec.structs.replace(whole, shard=None, cells=cells, files=list(files.values()))
+    seal(staging, whole)
     return _copy_to_dist(project)
 
 

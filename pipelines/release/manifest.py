@@ -6,8 +6,10 @@ from typing import NamedTuple
 import msgspec
 
 from pipelines.errors import InputError
+from pipelines.release.naming import ReleaseFile, give_final_names
 from pipelines.results.result import PinnedDependency
 from pipelines.results.storage import encode, read_stored
+from pipelines.support.debug import logger
 from pipelines.support.files import sha256_of, write_whole
 
 MANIFEST = "manifest.json"
@@ -43,6 +45,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     cells: list[CellRecord]
     shard: str | None = None
     """I/N if the folder holds only one shard's files, and None for a whole release."""
+    files: list[ReleaseFile] = []
+    """In a shard: its files, which get their names when all shards are joined."""
+    python: list[str] = []
+    """The names of the wheels and the sdist."""
 
 
 class SealedRelease(NamedTuple):
@@ -54,7 +60,11 @@ class SealedRelease(NamedTuple):
 
 
 def seal(folder: Path, manifest: Manifest) -> None:
-    """Write manifest.json into a folder, and then SHA256SUMS over all the files there."""
+    """Name a whole release's files. Write manifest.json, and then SHA256SUMS over all files."""
+    if manifest.files and not manifest.shard:
+        give_final_names(folder, manifest.files, reserved=(MANIFEST, CHECKSUMS))
+        for_pip = sorted(file.name for file in manifest.files if file.kind == "python")
+        manifest = msgspec.structs.replace(manifest, files=[], python=for_pip)
     write_whole(folder / MANIFEST, encode(manifest))
     lines = [f"{_checksum(path)}  {path.name}\n" for path in sorted(folder.iterdir())]
     write_whole(folder / CHECKSUMS, "".join(lines))
@@ -69,16 +79,32 @@ def open_sealed(folder: Path, *, whole: bool = True) -> SealedRelease:
     if whole and manifest.shard:
         raise InputError(f"{folder} is only shard {manifest.shard}", "Use `dist --join` first.")
 
-    checksums = {}
-    for line in (folder / CHECKSUMS).read_text().splitlines():
-        checksum, name = line.split("  ", 1)
-        checksums[folder / Path(name).name] = checksum
+    checksums = _listed_checksums(folder)
     for path, checksum in checksums.items():
         if not path.is_file() or _checksum(path) != checksum:
             raise InputError(f"{path} does not match {CHECKSUMS}", "Build it again with `dist`.")
 
     checksums[folder / CHECKSUMS] = _checksum(folder / CHECKSUMS)
     return SealedRelease(manifest, checksums)
+
+
+def files_of_release(folder: Path) -> list[Path]:
+    """List the files in a folder that a release has put there, and nobody has changed."""
+    try:
+        read_stored(folder / MANIFEST, Manifest, "manifest")
+        listed = _listed_checksums(folder)
+    except (InputError, OSError, ValueError) as error:
+        logger.debug("%s holds no earlier release: %s", folder, error)
+        return []
+    return [path for path in listed if path.is_file() and _checksum(path) == listed[path]]
+
+
+def _listed_checksums(folder: Path) -> dict[Path, str]:
+    checksums = {}
+    for line in (folder / CHECKSUMS).read_text().splitlines():
+        checksum, name = line.split("  ", 1)
+        checksums[folder / Path(name).name] = checksum
+    return checksums
 
 
 def _checksum(path: Path) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -67,10 +68,7 @@ _SPEC_VERSION_LINE = re.compile(r"^(?P<label>Version:\s*).*", re.IGNORECASE | re
 
 _CHOOSE_TARBALL_PATH = "tarball=$(mktemp -d)/sources.tar.gz"
 _TAR_THE_SOURCES = 'tar -C "$SOURCE_DIR" -czf "$tarball" --exclude=.git --sort=name .'
-_INSTALL_DEB_BUILD_DEPS = (
-    "apt-get update && apt-get build-dep -y --no-install-recommends -P nocheck"
-    ' "$(dirname "$(find "$PWD" -name debian)")"'
-)
+_TEMPLATE_ENDINGS = (".in", ".cmake", ".cmakein")
 
 _SHORTEST_DEBIAN_NAME = 2
 _OUTPUT_LINES_SHOWN = 8
@@ -88,6 +86,8 @@ class PackagingScript(NamedTuple):
     setup: tuple[str, ...] = ()
     """Commands that install the build dependencies into the job's image."""
     setup_files: tuple[str, ...] = ()
+    needs_build: bool = False
+    """Whether configure may generate some of the packaging, which the script finds in the build."""
 
 
 class PackageContext(NamedTuple):
@@ -183,6 +183,11 @@ def _deb_script(context: PackageContext) -> PackagingScript:
     project = context.project
     maintainer = printable(context.maintainer)
     control_file = project.source / "debian/control"
+    templates = [
+        path for path in project.source.glob("debian/*") if path.suffix in _TEMPLATE_ENDINGS
+    ]
+    if not control_file.exists():
+        control_file = next((path for path in templates if path.stem == "control"), control_file)
     has_debian_control = control_file.exists()
     needs = ", ".join(["debhelper-compat (= 13)", *context.build_dependencies("apt")])
     inputs: dict[str, Value] = {
@@ -194,13 +199,16 @@ def _deb_script(context: PackageContext) -> PackagingScript:
         "control": _CONTROL_TEMPLATE.format(name=context.name, maintainer=maintainer, needs=needs),
         "install_script": context.install_script,
         "changelog_script": read_script(__file__, "changelog.sh"),
+        "generated_script": read_script(__file__, "generated-debian.sh") if templates else "",
     }
-    script = PackagingScript("deb.sh", ("dpkg-dev",), inputs)
+    script = PackagingScript("deb.sh", ("dpkg-dev",), inputs, needs_build=bool(templates))
 
     # A setup command can be given only files that lie under the folder of matrix.yaml.
     control_path = os.path.relpath(control_file, project.folder)
     if has_debian_control and not control_path.startswith(".."):
-        return script._replace(setup=(_INSTALL_DEB_BUILD_DEPS,), setup_files=(control_path,))
+        return script._replace(
+            setup=(read_script(__file__, "deb-build-deps.sh"),), setup_files=(control_path,)
+        )
     return script
 
 
@@ -218,14 +226,19 @@ def _rpm_script(context: PackageContext, shipped_folder: str) -> PackagingScript
     family = context.cell.toolchain.family
     spec_path = _find_rpm_spec(context.project)
     spec_text = _rpm_spec_text(context, spec_path)
+    generated_spec = Path(spec_path).stem if spec_path and spec_path.endswith(".in") else ""
     inputs: dict[str, Value] = {
         "spec": spec_text,
         "spec_folder": os.path.dirname(spec_path or ""),
         "install_script": "" if spec_path else context.install_script,
+        "generated_spec": generated_spec,
+        "version": package_version(context.version),
         "shipped_folder": shipped_folder,
         "is_rpm_based": family == "dnf",
     }
-    script = PackagingScript("rpm.sh", _RPM_TOOLS_BY_FAMILY[family], inputs)
+    script = PackagingScript(
+        "rpm.sh", _RPM_TOOLS_BY_FAMILY[family], inputs, needs_build=bool(generated_spec)
+    )
     if family != "dnf":
         return script
     setup = _literal_assignments({"spec": spec_text}) + read_script(__file__, "rpm-build-deps.sh")
@@ -344,7 +357,10 @@ def package_job(
 
     variants = {}
     for number, context in enumerate(contexts, 1):
-        variants[str(number)] = _package_variant(context, kind_spec.script_for(context), prelude)
+        script = kind_spec.script_for(context)
+        variants[str(number)] = _package_variant(context, script, prelude)
+        if script.needs_build:
+            needs = ("build",)
     return JobConfig(needs=needs, user="root", artifacts=(".packages/*",), variants=variants)
 
 

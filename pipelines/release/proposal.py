@@ -3,7 +3,7 @@
 import datetime
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -142,7 +142,7 @@ def propose(project: Project, request: VersionRequest, *, prepare: bool = False)
 
     changes = changes_since(project, as_ref(last_tag))
     version_files = _version_files(project, head)
-    history = _version_history(branch, tags, last_tag, changes, version_files)
+    history = _version_history(settings, branch, tags, last_tag, changes, version_files)
     if not makes_commit and request == VersionRequest():
         request = VersionRequest(version=_prepared_version(project, history, last_tag))
     version = choose_version(history, request)
@@ -170,6 +170,8 @@ def propose(project: Project, request: VersionRequest, *, prepare: bool = False)
         dev_version = next_dev(version)
         dev_tag = tag_for(dev_version, settings.tag)
         dev_files = _with_version(version_files, dev_version)
+        if dev_files == _with_version(version_files, version):  # they hold only X and Y
+            dev_files = {}
 
     warnings += _warn_of_unrecognised_tags(repository, tags.everywhere, version)
     warnings += _warn_of_guessed_version(history, request, version)
@@ -249,13 +251,14 @@ def _check_remote_tags(tags: Tags, remote: str, last_tag: str | None) -> list[st
 
 
 def _version_history(
+    settings: ReleaseConfig,
     branch: str,
     tags: Tags,
     last_tag: str | None,
     changes: Sequence[ClassifiedCommit],
     version_files: Sequence[VersionFile],
 ) -> VersionHistory:
-    """Gather the facts from which the version is chosen. Only the first version file is read."""
+    """Gather the facts from which the version is chosen."""
     branched = None
     if last_tag and last_tag not in tags.reachable:
         branched = tags.everywhere[last_tag]
@@ -265,8 +268,28 @@ def _version_history(
         everywhere=list(tags.everywhere.values()),
         level=level_of(changes),
         in_version_file=version_files[0].read() if version_files else None,
+        floor=_floor(settings, version_files, tags.reachable.values()),
         branched=branched,
     )
+
+
+def _floor(
+    settings: ReleaseConfig, version_files: Sequence[VersionFile], released: Iterable[Version]
+) -> Version | None:
+    """Return the highest version of the files, but for the development version that we wrote.
+
+    That one only holds a place, and a post release may follow it.
+    """
+    last = max((version for version in released if not version.is_prerelease), default=None)
+    versions = []
+    for file in version_files:
+        version = file.read()
+        writes_dev = last and settings.commit and settings.dev_version
+        if version and not (
+            last and writes_dev and file.content == file.with_version(next_dev(last))
+        ):
+            versions.append(Version(version.base_version))
+    return max(versions, default=None)
 
 
 def _prepared_version(
@@ -280,8 +303,7 @@ def _prepared_version(
             continue
         if history.last_final and version <= history.last_final:
             continue
-        has_three_numbers = len(version.release) == 3
-        return str(version) if has_three_numbers else None
+        return str(version) if len(version.release) in (2, 3) else None
     return None
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from pipelines.errors import InputError, MachineError
 from pipelines.git import GitError, Repository, names
+from pipelines.release.manifest import CHECKSUMS, MANIFEST, files_of_release
 from pipelines.results.storage import encode, read_stored
 from pipelines.support.debug import logger
 from pipelines.support.files import remove, replacing, write_whole
@@ -164,8 +165,15 @@ def _files_changed_by(journal: Journal, repository: Repository) -> list[str]:
 
 
 def install_dist(repository: Repository, built: Path, dist: Path) -> None:
-    """Copy a release's files beside what dist/ holds, and have git ignore just those."""
-    for path in built.glob("*"):
+    """Put a release's files in dist/ in place of the last one's, and have git ignore just those."""
+    if not any(built.glob("*")):  # `clean` has removed them, since an attempt that was cut short
+        return
+    for path in files_of_release(dist):
+        is_tracked = repository.run("--literal-pathspecs", "ls-files", "--", str(path))
+        if path.name != MANIFEST and not is_tracked:
+            path.unlink()
+    # The list of the files comes first, so that the next release knows them even after a kill.
+    for path in sorted(built.glob("*"), key=lambda path: path.name not in (MANIFEST, CHECKSUMS)):
         repository.ignore(dist / path.name)
         with path.open("rb") as source, replacing(dist / path.name) as target:
             shutil.copyfileobj(source, target)

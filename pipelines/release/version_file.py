@@ -26,12 +26,16 @@ _AC_INIT = rf"^[ \t]*AC_INIT\(\s*(?:\[[^\]]*\]|[^,\[]*)\s*,\s*\[?{_VERSION}\]?\s
 
 def _m4_define(word: str, group: str) -> str:
     """Make the pattern of a line such as `m4_define([foo_major], [1])`."""
-    return rf"^m4_define\(\[?\w*(?i:{word})\w*\]?,\s*\[?(?P<{group}>\d+)\]?\)(?:dnl)?"
+    return rf"^(?:m4_)?define\(\[?\w*(?i:{word})\w*\]?,\s*\[?(?P<{group}>\d+)\]?\)(?:dnl)?"
 
 
 _M4_NUMBERS = r"\s*".join(
     [_m4_define("major", "major"), _m4_define("minor", "minor"), _m4_define("patch|micro", "patch")]
 )
+
+_M4_TWO_NUMBERS = r"\s*".join([_m4_define("major", "major"), _m4_define("minor", "minor")])
+# AC_INIT([name], [foo_major.foo_minor], …)
+_AC_INIT_OF_TWO_MACROS = r"AC_INIT\([^,]*,\s*\[?[A-Za-z_]\w*\.[A-Za-z_]\w*\]?\s*[,)]"
 
 # project(name VERSION 1.2.3), skipping strings and comments before the keyword
 _CMAKE_PROJECT = (
@@ -45,6 +49,10 @@ _MESON_PROJECT = rf"^[ \t]*project\s*\((?:'[^']*'|#[^\n]*\n|[^)'#])*?\bversion\s
 _PYPROJECT = (
     rf"""^\[(?:project|tool\.poetry)\](?:(?!\n\[)[\s\S])*?\nversion\s*=\s*["']{_VERSION}["']"""
 )
+
+# __version__ = "1.2.3", or setup(version="1.2.3")
+_PYTHON_ASSIGNMENT = rf"""^__version__\s*(?::\s*str\s*)?=\s*["']{_VERSION}["']"""
+_SETUP_ARGUMENT = rf"""\bversion\s*=\s*["']{_VERSION}["']"""
 
 # Version: 1.2.3~rc1
 _RPM_SPEC = r"^Version:[ \t]*(?P<version>\d[\w.+~]*)"
@@ -81,8 +89,15 @@ _PATTERNS_BY_NAME = {
     "CMakeLists.txt": (_CMAKE_PROJECT,),
     "meson.build": (_MESON_PROJECT,),
     "pyproject.toml": (_PYPROJECT,),
+    "setup.py": (_PYTHON_ASSIGNMENT, _SETUP_ARGUMENT),
+    "setup.cfg": (rf"^version\s*=\s*{_VERSION}",),
 }
-_PATTERNS_BY_SUFFIX = {".spec": (_RPM_SPEC,), ".h": _HEADER_PATTERNS, ".hpp": _HEADER_PATTERNS}
+_PATTERNS_BY_SUFFIX = {
+    ".spec": (_RPM_SPEC,),
+    ".h": _HEADER_PATTERNS,
+    ".hpp": _HEADER_PATTERNS,
+    ".py": (_PYTHON_ASSIGNMENT,),
+}
 
 # The first place before a letter, with any dot there: in 1.2.3rc1, or in 1.2.3.dev0
 _PRE_RELEASE_START = re.compile(r"\.?(?=[a-z])")
@@ -111,7 +126,8 @@ class VersionFile:
         if "version" in captured:
             text = captured["version"]
         else:
-            text = ".".join(captured.get(group, "0") for group in _NUMBER_GROUPS)
+            groups = _NUMBER_GROUPS if "patch" in captured else _NUMBER_GROUPS[:2]
+            text = ".".join(captured.get(group, "0") for group in groups)
         with ignoring(InvalidVersion, doing=f"reading the version in {self.name}"):
             return Version(text.replace("~", "."))
         return None
@@ -171,14 +187,22 @@ class VersionFile:
         patterns = self._built_in_patterns()
         matches = self._search(patterns)
         if patterns == _AUTOCONF_PATTERNS and not matches:
-            # AC_INIT is often given three macros.
-            return self._search([_M4_NUMBERS])
+            # AC_INIT is often given a macro for each number.
+            has_two = re.search(_AC_INIT_OF_TWO_MACROS, self._text)
+            return self._search([_M4_TWO_NUMBERS if has_two else _M4_NUMBERS])
         if patterns == _HEADER_PATTERNS:
             has_all_numbers = self._search([_HEADER_NUMBERS])
             if not has_all_numbers and self._search([_HEADER_MAJOR]):
+                two_numbers = self._search([_HEADER_MAJOR + _later_define("MINOR", "minor")])
                 # Rewriting only some of a header's macros would make a version that never was.
-                return []
+                return matches + two_numbers if two_numbers and self._has_two_numbers() else []
         return matches
+
+    def _has_two_numbers(self) -> bool:
+        """Say whether a header has only two numbers whose macros start as the major's does."""
+        (major,) = self._search([_HEADER_MAJOR])
+        numbers = rf"^#\s*define\s+{major['start']}\w*{major['end']}\s+\(?\d+\)?\s*($|/)"
+        return len(re.findall(numbers, self._text, re.MULTILINE)) == 2
 
     def _built_in_patterns(self) -> tuple[str, ...]:
         file_name = PurePath(self.name).name

@@ -46,6 +46,8 @@ class VersionHistory:
     level: str | None
     """The level that the commits since the last final release call for; None if there are none."""
     in_version_file: Version | None = None
+    floor: Version | None = None
+    """The highest version that someone has written into a version file, less any dev or rc part."""
     branched: Version | None = None
     """The last release, if it was cut on a branch that left this one."""
 
@@ -76,6 +78,7 @@ def choose_version(history: VersionHistory, request: VersionRequest) -> Version:
             raise InputError("--version and --bump contradict each other", "Keep one.")
     else:
         version = _computed_version(history, request, series)
+        version = _spelled_like(max(version, history.floor or version), history)
     if request.pre:
         version = _next_pre_release(version, request.pre, history.everywhere)
 
@@ -85,6 +88,7 @@ def choose_version(history: VersionHistory, request: VersionRequest) -> Version:
         raise InputError(cause, "Release it from another branch.")
     if version in history.everywhere:
         raise InputError(f"{version} is already tagged", "Choose another with --version.")
+    _require_no_lower(version, history)
     highest = max(history.everywhere, default=version)
     if not series and not request.version and version < highest:
         raise InputError(
@@ -94,13 +98,35 @@ def choose_version(history: VersionHistory, request: VersionRequest) -> Version:
     return version
 
 
+def _spelled_like(version: Version, history: VersionHistory) -> Version:
+    """Write X.Y.0 as X.Y if the last such release was, or with no tag, the version file is."""
+    if version.is_postrelease:  # it is written as the release that it follows
+        return version
+    earlier = [old for old in history.everywhere if old.micro == 0 and old <= version]
+    model = max(earlier, default=None if history.everywhere else history.in_version_file)
+    if model and len(model.release) == 2 and version.micro == 0:
+        return Version(f"{version.major}.{version.minor}")
+    return Version(f"{version.major}.{version.minor}.{version.micro}")
+
+
+def _require_no_lower(version: Version, history: VersionHistory) -> None:
+    """Refuse a version below a release in HEAD's history, or below that of a version file."""
+    released = [old for old in history.reachable if not old.is_prerelease]
+    if released and version < max(released):
+        fix = "Release it from a branch that starts before that."
+        raise InputError(f"{version} is lower than {max(released)}, which HEAD follows", fix)
+    if history.floor and Version(version.base_version) < history.floor:
+        fix = "Choose a higher one, or lower the file's version in a commit of its own."
+        raise InputError(f"{version} is lower than the {history.floor} of a version file", fix)
+
+
 def _parse_release_version(text: str) -> Version:
-    """Parse --version, which must have three numbers and no development or local part."""
+    """Parse --version, which must have two or three numbers and no development or local part."""
     with ignoring(InvalidVersion, doing="parsing --version"):
         version = Version(text)
-        if len(version.release) == 3 and not version.is_devrelease and not version.local:
+        if len(version.release) in (2, 3) and not version.is_devrelease and not version.local:
             return version
-    raise InputError(f'"{text}" is not a version to release', "Write X.Y.Z.")
+    raise InputError(f'"{text}" is not a version to release', "Write X.Y.Z or X.Y.")
 
 
 def _next_pre_release(version: Version, phase: str, tagged: Sequence[Version]) -> Version:

@@ -182,7 +182,11 @@ def _read_runs(folder: Path, plan: StoredPlan) -> _StoredRuns:
             branches = files.branches.read_bytes()
             untaken[result.id] = msgspec.json.decode(branches, type=UntakenBranches | None)
         log = str(files.log) if files.log.exists() else None
-        results.append(replace(result, log=log))
+        tries = []
+        for failed in result.failed_tries:
+            kept = files.earlier_log(failed.number)
+            tries.append(replace(failed, log=str(kept) if kept.exists() else None))
+        results.append(replace(result, log=log, failed_tries=tuple(tries)))
 
     by_attempt = sorted(results, key=lambda result: result.attempt)
     last_attempt = {result.id: result.attempt for result in by_attempt}

@@ -63,7 +63,13 @@ class FailureGroup(msgspec.Struct, frozen=True):
                 text += f" in {first.cell}"
             return text
         noun = "run" if any(result.variant for result in self.among) else "cell"
+        if self._is_one_cells_sweep:
+            noun = "variant"
         return f"{first.job} in {len(self.results)} of {count(len(self.among), noun)}"
+
+    @property
+    def _is_one_cells_sweep(self) -> bool:
+        return all(result.sweep and result.cell == self.first.cell for result in self.among)
 
     @property
     def blame(self) -> str:
@@ -76,12 +82,14 @@ class FailureGroup(msgspec.Struct, frozen=True):
         if self.selectors == [{}]:
             return "no run passed, so no axis is to blame"
         if not self.selectors:
-            cells = dict.fromkeys(str(result.cell) for result in self.results)
-            names = comma_separated(cells, _MOST_NAMED)
+            runs = [result.variant if result.sweep else result.cell for result in self.results]
+            names = comma_separated(dict.fromkeys(map(str, runs)), _MOST_NAMED)
             return f"no selector tells them from those that passed ({names})"
 
         best, *others = self.selectors
-        noun = "run" if VARIANT in best else "cell"
+        noun = "cell" if best.keys() <= self.first.axes.keys() else "run"
+        if self._is_one_cells_sweep:
+            noun = "one"
         text = f"every {noun} with {selector_text(best)}, and no other"
         if others:
             ties = comma_separated(map(selector_text, others), _MOST_NAMED)
@@ -166,7 +174,7 @@ def separating(failed: Sequence[AxisValues], passed: Sequence[AxisValues]) -> li
     # A selector that names an axis must accept all the values that failed on it. That helps only
     # if some passed run has another value there.
     failed_values: Selector = {}
-    for axis in failed[0]:
+    for axis in dict.fromkeys(axis for run in failed for axis in run):
         values = list(dict.fromkeys(run.get(axis, "") for run in failed))
         if any(run.get(axis, "") not in values for run in passed):
             failed_values[axis] = values
@@ -191,9 +199,10 @@ def selector_text(selector: Selector) -> str:
 
 
 def _axis_values(result: Result) -> AxisValues:
-    if result.variant:
-        return {**result.axes, VARIANT: result.variant}
-    return result.axes
+    variant = result.listed_as if result.sweep else result.variant
+    if variant:
+        return {**result.axes, **result.sweep, VARIANT: variant}
+    return {**result.axes, **result.sweep}
 
 
 def _matches(selector: Selector, values: AxisValues) -> bool:

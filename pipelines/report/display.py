@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal
 
-from pipelines.matrix.plan import describe
+from pipelines.matrix.plan import Plan, describe
 from pipelines.project.project import shown
 from pipelines.report.style import STATUS_COLOURS, Style, status_word
 from pipelines.results.result import Result
@@ -27,6 +27,7 @@ Streaming = Literal["plain", "tagged"] | None
 
 _WIDEST_LAST_LINE = 50
 _MOST_LOG_BYTES = 4 << 20
+_SECONDS_BETWEEN_VARIANTS = 15
 
 
 class Display(Progress):
@@ -37,11 +38,16 @@ class Display(Progress):
     logs are shown as they are written, in place of both the table and the logs at the end.
     """
 
-    def __init__(self, stream: IO[str], total_runs: int = 0, streaming: Streaming = None) -> None:
+    def __init__(
+        self, stream: IO[str], plan: Plan | None = None, streaming: Streaming = None
+    ) -> None:
         super().__init__()
         self._stream = stream
         self._style = Style(stream)
-        self._total_runs = total_runs
+        self._total_runs = len(plan.runs) if plan else 0
+        self._has_large_sweeps = bool(plan and plan.has_large_sweeps)
+        self._kinds_shown: set[object] = set()
+        self._last_shown = time.monotonic()
         self._finished_runs = 0
         self._started = time.monotonic()
         self._lock = threading.RLock()
@@ -79,7 +85,7 @@ class Display(Progress):
         """Show a new activity in the live table, or else in a line."""
         if self._animates:
             self._start_live_table()
-        else:
+        elif not activity.is_minor:
             log = f"; its log is {shown(activity.log)}" if activity.log else ""
             self.say(f"started  {activity.title}{log}")
 
@@ -92,6 +98,8 @@ class Display(Progress):
     def finished(self, result: Result) -> None:
         """Count a run that has ended, and print its outcome. On GitHub, also show its log."""
         self._finished_runs += 1
+        if result.sweep and self._has_large_sweeps and not self._stands_out(result):
+            return
         progress_bar_suffices = self._animates and result.status in ("passed", "skipped")
         if not result.cached and not progress_bar_suffices:
             self.say(self._outcome_line(result))
@@ -103,6 +111,19 @@ class Display(Progress):
         else:
             with self._lock, fold(_log_heading(result), self._stream):
                 self._show_log(Path(result.log))
+
+    def _stands_out(self, result: Result) -> bool:
+        """Say whether a variant of a large sweep gets a line: the first of each failure does.
+
+        So does one every few seconds, to show that the sweep goes on.
+        """
+        kind = result.job, result.cell, result.status, result.signature
+        is_new_kind = kind not in self._kinds_shown
+        if is_new_kind or time.monotonic() - self._last_shown > _SECONDS_BETWEEN_VARIANTS:
+            self._kinds_shown.add(kind)
+            self._last_shown = time.monotonic()
+            return True
+        return False
 
     def close(self) -> None:
         """End the display. The logs of failures come last, and in no fold."""
@@ -177,7 +198,7 @@ def _log_heading(result: Result) -> str:
 
 
 def display(
-    stream: IO[str], total_runs: int = 0, streaming: Streaming = None
+    stream: IO[str], plan: Plan | None = None, streaming: Streaming = None
 ) -> contextlib.closing[Display]:
     """Open a Display for a `with` block, at whose end it is closed."""
-    return contextlib.closing(Display(stream, total_runs, streaming))
+    return contextlib.closing(Display(stream, plan, streaming))

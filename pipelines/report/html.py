@@ -80,6 +80,7 @@ def render_html(report: Report, commands: Commands) -> str:
         failure_of=_failure_numbers(failures),
         columns=grid.columns,
         rows=grid.rows,
+        tallies=grid.tallies,
         compact=len(grid.rows) > _MOST_NAMED_CELLS,
         tests=_test_tables(report.results),
         findings=wording.findings(report, _MOST_LISTED),

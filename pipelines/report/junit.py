@@ -72,6 +72,8 @@ def _add_run(document: _JUnitDocument, result: Result) -> None:
     """Add a test case for a whole run, with the cause if the run did not pass."""
     element = document.add_case(result.id, result.seconds)
     if result.status == "passed":
+        if result.flaky:
+            _add_flaky_failures(element, result)
         return
     tag = _TAG_BY_EXIT_STATUS[result.exit_status]
     outcome = ElementTree.SubElement(element, tag, message=printable(result.cause_line))
@@ -81,11 +83,24 @@ def _add_run(document: _JUnitDocument, result: Result) -> None:
         outcome.text = "\n".join(map(printable, lines))
 
 
+def _add_flaky_failures(element: ElementTree.Element, result: Result, test: str = "") -> None:
+    """Add each failure before a pass, in the form of Maven's Surefire, which CI services read."""
+    tries = [failed for failed in result.failed_tries if not test or test in failed.tests]
+    # A test that its own runner repeated failed in the run's one log.
+    for failed in tries or [result.as_failed_try(1, result.log)]:
+        flaky = ElementTree.SubElement(element, "flakyFailure", type="flaky")
+        flaky.set("message", printable(failed.reason))
+        if failed.log:
+            ElementTree.SubElement(flaky, "stackTrace").text = printable(f"See {failed.log}")
+
+
 def _add_tests(document: _JUnitDocument, result: Result) -> None:
     """Add a test case for each test of a run. A failure that was allowed shows as skipped."""
     for case in result.cases:
         element = document.add_case(result.id, case.seconds, case.name)
         if case.status == "passed":
+            if case.flaky:
+                _add_flaky_failures(element, result, case.name)
             continue
         is_failure = case.status == "failed" and result.exit_status != ExitStatus.OK
         tag = "failure" if is_failure else "skipped"

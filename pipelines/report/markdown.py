@@ -125,7 +125,9 @@ def _coverage_blocks(coverage: Coverage) -> Iterator[str]:
 def _grid_table(grid: wording.ResultGrid) -> str:
     rows = []
     for cell, results in grid.rows.items():
-        statuses = {column: status_word(result) for column, result in results.items()}
+        statuses = {}
+        for column, result in results.items():
+            statuses[column] = grid.tallies.get(result.id) or status_word(result)
         rows.append([code(cell), *(statuses.get(column, "") for column in grid.columns)])
     return _table(["cell", *map(code, grid.columns)], rows)
 

@@ -83,13 +83,16 @@ def _row(result: Result, figure: Measurement) -> list[str]:
 
 
 def charts(results: Sequence[Result]) -> Iterator[Chart]:
-    """Yield a chart for each measurement: by size if it has sizes, and otherwise by cell."""
+    """Yield a chart for each measurement: by size if it has sizes, and else by variant or cell."""
     by_title: dict[str, list[tuple[str, Measurement]]] = {}
     for result, figure in _run_figures(results):
         if figure.size:
             name_without_size = figure.name.rpartition("/")[0]
             title = f"{name_without_size} of {describe(result.id)}"
             label = size(figure.size).replace(".0 ", " ").removesuffix(" B")
+        elif result.sweep:
+            title = f"{figure.name} of {describe((result.job, result.cell, result.listed_as))}"
+            label = " ".join(result.sweep.values())
         else:
             title = f"{figure.name} of {describe((result.job, None, result.variant))}"
             label = result.cell or ""

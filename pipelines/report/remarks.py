@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from pipelines.matrix.kinds import BUILD
 from pipelines.matrix.plan import describe
+from pipelines.project.project import shown
 from pipelines.report.wording import source_relative
 from pipelines.results.report import Report
-from pipelines.results.result import Result
+from pipelines.results.result import FailedTry, Result
 from pipelines.support.text import comma_separated, count, printable
 
 _MOST_RUNS_NAMED = 3
@@ -24,6 +26,7 @@ def remarks(report: Report) -> list[str]:
         *(f"Not judged: {threshold}" for threshold in report.unjudged),
         *_metrics_not_compared(results),
         *_flaky_runs(results),
+        *_repeated_runs(results),
         *_skipped_runs(results),
         *_emulated_cells(results),
         *_fixed_since_baseline(report),
@@ -58,7 +61,33 @@ def _flaky_runs(results: Sequence[Result]) -> Iterator[str]:
         tests = comma_separated(case.name for case in result.cases if case.flaky)
         if tests:
             subject = f"{tests} of {subject}"
-        yield f"Flaky: {subject} passed on a retry, after: {source_relative(result.cause_line)}"
+        remark = f"Flaky: {subject} passed on a retry, after: {source_relative(result.cause_line)}"
+        logs = _logs_of(result.failed_tries)
+        yield f"{remark}; see {logs}" if logs else remark
+
+
+def _repeated_runs(results: Sequence[Result]) -> Iterator[str]:
+    """Say how often each run of --repeat, and each of its tests, has failed."""
+    repeated = [result for result in results if result.repeats]
+    steady = [result for result in repeated if result.status == "passed"]
+    if steady:
+        yield f"Passed {count(steady[0].repeats or 0, 'time')} in a row: {_run_names(steady)}"
+    for result in repeated:
+        tries_by_test: dict[str, list[FailedTry]] = {}
+        for failed in result.failed_tries:
+            for test in failed.tests or [""]:
+                tries_by_test.setdefault(test, []).append(failed)
+        for test, tries in tries_by_test.items():
+            subject = f"{test} of {describe(result.id)}" if test else describe(result.id)
+            yield f"Failed {len(tries)} of {result.repeats} times: {subject}; see {_logs_of(tries)}"
+
+
+def _logs_of(tries: Sequence[FailedTry]) -> str:
+    """Name the logs of failed tries: the first by its path, and the rest by their endings."""
+    paths = [Path(failed.log) for failed in tries if failed.log]
+    if not paths:
+        return ""
+    return ", ".join([shown(paths[0]), *(path.suffix for path in paths[1:])])
 
 
 def _skipped_runs(results: Sequence[Result]) -> Iterator[str]:

@@ -78,15 +78,17 @@ def _has_findings_in_failed_run(report: Report) -> bool:
 def _grid_lines(grid: wording.ResultGrid, style: Style) -> list[str]:
     rows = []
     for cell, results in grid.rows.items():
-        entries = [_grid_entry(results.get(column), style) for column in grid.columns]
+        entries = [_grid_entry(grid, results.get(column), style) for column in grid.columns]
         rows.append([cell, *entries])
     return style.table(["cell", *grid.columns], rows)
 
 
-def _grid_entry(result: Result | None, style: Style) -> str:
+def _grid_entry(grid: wording.ResultGrid, result: Result | None, style: Style) -> str:
     """Summarise a run for the table, as in "passed 12/12 tests 3.4s"."""
     if result is None:
         return ""
+    if result.id in grid.tallies:
+        return style.colour(grid.tallies[result.id], STATUS_COLOURS[result.status])
     text = style.colour(status_word(result), STATUS_COLOURS[result.status])
     tests = result.tests
     if tests:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipelines.matrix.cells import CONTAINER_ROOT
+from pipelines.matrix.plan import RunId
 from pipelines.project.project import shown
 from pipelines.report.blame import FailureGroup, group_failures, group_of
 from pipelines.report.commands import Commands
@@ -18,6 +19,7 @@ from pipelines.results.coverage import Coverage, Totals
 from pipelines.results.findings import MergedFinding
 from pipelines.results.report import Report
 from pipelines.results.result import Finding, Result, Stack
+from pipelines.results.verdict import badness
 from pipelines.support.text import comma_separated, count, duration, printable
 
 NO_CELL = "(no cell)"
@@ -83,11 +85,13 @@ class FindingsSection(NamedTuple):
 
 
 class ResultGrid(NamedTuple):
-    """Results with a row for each cell, and a column for each job and variant."""
+    """Results with a row for each cell, and a column for each job and variant. A sweep has one."""
 
     columns: list[str]
     rows: dict[str, dict[str, Result]]
-    """Each cell's results by column."""
+    """Each cell's results by column. The worst result of a sweep stands for it."""
+    tallies: dict[RunId, str]
+    """For each result that stands for a sweep, how all ended, as in "3 passed, 1 FAILED"."""
 
 
 class CoverageTable(NamedTuple):
@@ -256,13 +260,21 @@ def _describe_finding(report: Report, merged: MergedFinding) -> FindingText:
 
 def grid(results: Sequence[Result]) -> ResultGrid:
     """Arrange results by cell and by job. Rows and columns are in the order of the results."""
-    rows: dict[str, dict[str, Result]] = {}
-    columns = []
+    entries: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        column = printable(f"{result.job}:{result.variant}" if result.variant else result.job)
-        columns.append(column)
-        rows.setdefault(result.cell or NO_CELL, {})[column] = result
-    return ResultGrid(list(dict.fromkeys(columns)), rows)
+        variant = result.listed_as if result.sweep else result.variant
+        column = printable(f"{result.job}:{variant}" if variant else result.job)
+        entries.setdefault((result.cell or NO_CELL, column), []).append(result)
+
+    rows: dict[str, dict[str, Result]] = {}
+    tallies = {}
+    for (cell, column), of_entry in entries.items():
+        worst = max(of_entry, key=badness)
+        rows.setdefault(cell, {})[column] = worst
+        if worst.sweep:
+            statuses = Counter(map(status_word, of_entry))
+            tallies[worst.id] = ", ".join(f"{times} {word}" for word, times in statuses.items())
+    return ResultGrid(list(dict.fromkeys(column for _, column in entries)), rows, tallies)
 
 
 def headline(report: Report) -> str:

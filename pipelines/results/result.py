@@ -184,6 +184,17 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     """How many those are."""
 
 
+class FailedTry(msgspec.Struct, frozen=True, kw_only=True):
+    """One try at a run that failed, under --repeat or before a retry."""
+
+    number: int
+    """From 1."""
+    reason: str
+    tests: tuple[str, ...] = ()
+    """The tests that failed in it."""
+    log: str | None = None
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """The outcome of one run, which is one job in one cell and variant."""
 
@@ -203,9 +214,16 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float = 0
     log: str | None = None
     axes: dict[str, str] = {}
+    sweep: dict[str, str] = {}
+    """The variant's value for each name of its job's sweep."""
+    listed_as: str | None = None
+    """With `sweep`: the name under `variants` that has that sweep, if it is not the job's own."""
     allowance: bool | str = False
     """The run's allow-failure: true, or the reason."""
     flaky: bool = False
+    repeats: int | None = None
+    """How often --repeat has run it."""
+    failed_tries: tuple[FailedTry, ...] = ()
     step: str | None = None
     cause: Cause | None = None
     fix: str | None = None
@@ -300,6 +318,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         limited = [measurement for measurement in self.metrics if measurement.has_max_regression]
         return [measurement for measurement in limited if measurement.base is None]
 
+    def as_failed_try(self, number: int, log: str | None) -> FailedTry:
+        tests = tuple(self.tests_that("failed"))
+        return FailedTry(number=number, reason=self.cause_line, tests=tests, log=log)
+
     def passed_after(self, failure: "Result") -> "Result":
         """Return this pass marked as flaky, with the cause of the earlier attempt's `failure`.
 
@@ -315,4 +337,5 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
             reason=failure.reason,
             step=failure.step,
             fix=failure.fix,
+            failed_tries=failure.failed_tries or (failure.as_failed_try(1, failure.log),),
         )

@@ -140,14 +140,14 @@ def _leaves_out_all_work(plan: StoredPlan) -> bool:
 
 def _result_that_counts(results: Sequence[Result]) -> Result:
     """Return the worst result of a run's latest attempt. A pass after a failure is flaky."""
-    latest = max(results, key=lambda result: (result.attempt, _badness(result)))
+    latest = max(results, key=lambda result: (result.attempt, badness(result)))
     failures = [result for result in results if result.status in ("failed", "error")]
     if latest.status == "passed" and failures:
         return latest.passed_after(failures[0])
     return latest
 
 
-def _badness(result: Result) -> tuple[int, bool]:
+def badness(result: Result) -> tuple[int, bool]:
     """Return a key that sorts results from best to worst, with a pass before an allowed failure."""
     return BEST_TO_WORST.index(result.exit_status), result.status != "passed"
 

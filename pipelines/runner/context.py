@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from pipelines.cluster.lifecycle import Clusters
 from pipelines.engines.base import Engine
 from pipelines.matrix.plan import RunId
 from pipelines.project.commits import sources_at
@@ -22,6 +23,7 @@ from pipelines.runner.reuse.reads import source_names
 from pipelines.runner.reuse.trees import KeptTree
 from pipelines.runner.sites.base import SiteSetup
 from pipelines.runner.sites.cell.protocol import OpenedFiles
+from pipelines.runner.sites.nodes.sharing import SharedNodes
 from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.support.log import RunLog
 from pipelines.support.text import count
@@ -38,6 +40,9 @@ class RunInputs:
     image_below_compiler: Callable[[], str]
     """Gives the stage of the cell's image that has its packages, and no compiler yet."""
     once: OnceInCommand
+    clusters: Clusters
+    nodes: SharedNodes
+    """The nodes that the run shares with the other variants of its job in its cell."""
     snapshot: Snapshot
     build: Result | None
     """The result of the build in whose tree the run works."""

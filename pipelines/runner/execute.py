@@ -17,7 +17,7 @@ from pipelines.errors import ImageFailure, PipelinesError
 from pipelines.matrix.plan import RunId
 from pipelines.results.coverage import LineHits, merge_lines
 from pipelines.results.findings import distinct
-from pipelines.results.result import Case, LeftOut, Result
+from pipelines.results.result import Case, FailedTry, LeftOut, Result
 from pipelines.results.storage import RunFiles, encode
 from pipelines.runner.checks.diagnostics import COMPILER
 from pipelines.runner.checks.evidence import Attempt, Evidence, FoundFault, attempt
@@ -46,6 +46,30 @@ RecoverTree = Callable[[RunLog], RunInputs]
 
 
 @dataclass(frozen=True)
+class Tries:
+    """How often a run is done: until it passes, or with --repeat a fixed number of times."""
+
+    retries: int = 0
+    repeats: int = 0
+
+    @property
+    def most(self) -> int:
+        return self.repeats or 1 + self.retries
+
+    def goes_on(self, number: int, result: Result, error: Exception | None) -> bool:
+        """Say whether another try follows the one of this number."""
+        if number == self.most:
+            return False
+        if self.repeats:
+            return result.status in ("passed", "failed")
+        # A race that a sanitizer has seen once is a fault, though it may not show again.
+        return result.status == "failed" and not isinstance(error, FoundFault)
+
+
+_ONE_TRY = Tries()
+
+
+@dataclass(frozen=True)
 class Execution:
     """A run that has been done."""
 
@@ -68,38 +92,51 @@ class Executor:
         inputs: RunInputs,
         activity: Activity,
         why: str,
-        retries: int = 0,
+        tries: Tries = _ONE_TRY,
         recover_tree: RecoverTree | None = None,
     ) -> Execution:
         """Do a run, which was not taken from a cache for the reason `why`."""
         files = inputs.files(spec.id)
         started = time.time()
         clock = time.monotonic()
-        first_failure = None
-        for number in range(1 + retries):
-            if number:
-                shutil.copy(files.log, files.earlier_log(number))
-            files.clear(keep_earlier_logs=number > 0)
+        failures: list[Result] = []
+        failed_tries: list[FailedTry] = []
+        for number in range(1, tries.most + 1):
+            files.clear(keep_earlier_logs=number > 1)
             with files.log.open("wb") as log_file:
                 context = RunContext.of(spec, inputs, self.engine, RunLog(log_file, activity))
-                tried, inputs = self._try_once(context, recover_tree)
-            reads = _reads_of(tried, inputs)
-            result = replace(
-                self._result(spec, tried, files, started),
-                seconds=round(time.monotonic() - clock, 3),
-                key=inputs.keys.key(reads),
-                image=inputs.image,
-                against=inputs.against if spec.job.metrics else None,
-                why=why,
-            )
-            # A race that a sanitizer has seen once is a fault, though it may not show again.
-            if result.status != "failed" or isinstance(tried.error, FoundFault):
+                is_retry = number > 1 and not tries.repeats
+                tried, inputs = self._try_once(context, recover_tree, is_retry=is_retry)
+            result = self._result(spec, tried, files, started)
+            goes_on = tries.goes_on(number, result, tried.error)
+            if result.status == "failed" and (goes_on or tries.repeats):
+                log = str(shutil.copy(files.log, files.earlier_log(number)))
+                failures.append(replace(result, log=log))
+                failed_tries.append(result.as_failed_try(number, log))
+            if not goes_on:
                 break
-            first_failure = first_failure or result
 
+        reads = _reads_of(tried, inputs)
+        if tries.repeats:
+            result = _marked_if_flaky(result, None)
+            # The first failure stands for all, unless a fault of the machine has ended the repeats.
+            if failures and result.status != "error":
+                result = failures[0]
+            result = replace(result, repeats=number)
+        else:
+            result = _marked_if_flaky(result, failures[0] if failures else None)
+        result = replace(
+            result,
+            seconds=round(time.monotonic() - clock, 3),
+            key=inputs.keys.key(reads),
+            image=inputs.image,
+            against=inputs.against if spec.job.metrics else None,
+            why=why,
+            failed_tries=tuple(failed_tries),
+        )
         evidence = tried.evidence
         entry = CacheEntry(
-            result=_marked_if_flaky(result, first_failure),
+            result=result,
             reads=reads,
             outputs=RunOutputs(tree=evidence.tree, artifacts=hash_of_tree(files.artifacts)),
             lacks_branches=evidence.lacks_branches,
@@ -120,10 +157,10 @@ class Executor:
         return ended_by(error, Result.of(run, status="error", log=log), None, files, self.triage)
 
     def _try_once(
-        self, context: RunContext, recover_tree: RecoverTree | None
+        self, context: RunContext, recover_tree: RecoverTree | None, *, is_retry: bool
     ) -> tuple[Attempt, RunInputs]:
         """Try a run, and again if its build's tree was gone. Also return the inputs that it had."""
-        tried = attempt(self._run_all_passes(context))
+        tried = attempt(self._run_all_passes(context, is_retry=is_retry))
         if isinstance(tried.error, TreeIsGone) and recover_tree:
             try:
                 context = dataclasses.replace(context, inputs=recover_tree(context.log))
@@ -138,8 +175,10 @@ class Executor:
         context.log.flush()
         return tried, context.inputs
 
-    def _run_all_passes(self, context: RunContext) -> Iterator[Evidence]:
+    def _run_all_passes(self, context: RunContext, *, is_retry: bool = False) -> Iterator[Evidence]:
         """Run the job once, or once for each tool where instruments cannot work together."""
+        if is_retry:  # it must not pass by what the failed try has left
+            context.inputs.nodes.release(context.log)
         context = with_base_commit(context)
         spec = context.spec
         if spec.cell:

@@ -39,6 +39,8 @@ class RunOptions:
     parallel: int | None = None
     fail_fast: bool = False
     force: bool = False
+    repeats: Mapping[str, int] = field(default_factory=dict)
+    """The number of --repeat, by job."""
     reruns: bool = False
     """Whether runs that have passed are done again, on what trees and ccache hold."""
     quick: bool = False
@@ -65,6 +67,12 @@ class RunOptions:
     """How large `compile_cache` may grow, and a folder that is the `shared_cache`."""
     handed_over: frozenset[RunId] = frozenset()
     """The builds whose files go to another runner, in the folder HAND_OVER."""
+    hand_over: Path | None = None
+    """That folder, if it is not in the project's own output, as for a release in a clone."""
+    received: frozenset[RunId] = frozenset()
+    """For a release: the builds that another runner has left in the `shared_cache`."""
+    sdist: RunId | None = None
+    """For a release: the run of a wheel job that makes the sdist, and builds from that."""
     pins: Mapping[str, str] = field(default_factory=dict)
     """The commits of the dependencies, if a stored plan has chosen them."""
     deals: Mapping[str, dict[str, int]] | None = None

@@ -3,8 +3,9 @@
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from pipelines.results.storage import read_result
 from pipelines.runner.abilities import require_abilities
 from pipelines.runner.advice import with_advice
 from pipelines.runner.context import RunInputs
-from pipelines.runner.execute import Executor
+from pipelines.runner.execute import Executor, Tries
 from pipelines.runner.options import HAND_OVER
 from pipelines.runner.preparer import RunPreparer
 from pipelines.runner.recorder import Recorder
@@ -28,6 +29,7 @@ from pipelines.runner.reuse.keys import RunKeys
 from pipelines.runner.reuse.result_cache import CacheEntry
 from pipelines.runner.reuse.transfer import TreeTransfer
 from pipelines.runner.scheduler import INTERRUPTED, Budget, Lock, Scheduler, Task
+from pipelines.runner.teardown import Teardown
 from pipelines.support.debug import ignoring, logger
 from pipelines.support.locks import try_lock, turn_on_machine
 from pipelines.support.log import RunLog
@@ -43,6 +45,21 @@ class _CacheHit(NamedTuple):
     keys: RunKeys
     entry: CacheEntry
     image_id: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """What the scheduler starts as one: the variants that share nodes, or else a single run."""
+
+    runs: list[Run]
+
+
+def _in_batches(runs: Sequence[Run]) -> list[_Batch]:
+    batches: dict[object, _Batch] = {}
+    for run in runs:
+        key = (run.job.job, run.cell) if run.job.spec.nodes else run
+        batches.setdefault(key, _Batch([])).runs.append(run)
+    return list(batches.values())
 
 
 class PlanRun:
@@ -66,6 +83,7 @@ class PlanRun:
         self._images = preparer.images
         self._stop = executor.stop
         self._has_said_waiting = False
+        self._teardown = Teardown(plan.runs, preparer, recorder, progress)
 
     def carry_out(self) -> None:
         """Return when every run has a result. After an interrupt, the rest are skipped."""
@@ -78,6 +96,7 @@ class PlanRun:
             self._stop.request(INTERRUPTED)
         finally:
             with ignoring_interrupts():
+                self._teardown.finish()
                 self._skip_remaining_runs()
         if not all(result.cached for result in self._recorder.results.values()):
             self._save_compile_cache()
@@ -124,10 +143,14 @@ class PlanRun:
 
     def _schedule(self, runs: Sequence[Run]) -> None:
         has_own_copies = self._preparer.engine.abilities.isolation and not self._options.quick
+        batches = _in_batches(self._by_priority(runs))
+        batch_of = {run: batch for batch in batches for run in batch.runs}
         graph = {}
-        for run in self._by_priority(runs):
-            graph[run] = Task(
-                needs=run.needs,
+        for batch in batches:
+            run = batch.runs[0]
+            needs = {batch_of[need] for own in batch.runs for need in own.needs if need in batch_of}
+            graph[batch] = Task(
+                needs=list(needs),
                 group=self._preparer.files(run).lock,
                 company=run.whole if run.job.part and has_own_copies else None,
                 ready=self._request_image(run),
@@ -135,7 +158,11 @@ class PlanRun:
             )
         self._load_compile_cache({task.ready for task in graph.values() if task.ready})
         budget = Budget(self._options.cores, self._options.spare_builds)
-        Scheduler(graph, budget, self._work, self._try_lock, self._stop).run()
+
+        def lock(batch: _Batch) -> Lock | None:
+            return self._try_lock(batch.runs[0])
+
+        Scheduler(graph, budget, self._work, lock, self._stop).run()
 
     def _by_priority(self, runs: Sequence[Run]) -> list[Run]:
         """Put first what failed last time, then a build for each toolchain, to warm the cache."""
@@ -153,11 +180,35 @@ class PlanRun:
         last = read_result(self._preparer.files(run).result)
         return last is not None and last.status == "failed"
 
-    def _work(self, run: Run) -> bool:
-        """Give one run its result, in a thread of the scheduler's. Return whether it passed."""
+    def _work(self, batch: _Batch) -> bool:
+        """Give some runs their results, in a thread of the scheduler's. Say if all passed."""
+        with contextlib.ExitStack() as turn, self._teardown.after(batch.runs):
+            has_turn = False
+
+            def take_turn() -> None:
+                """Wait for the machine once, and never while we hold nodes that others wait for."""
+                nonlocal has_turn
+                if not has_turn:
+                    turn.enter_context(self._turn_on_machine(batch))
+                    has_turn = True
+
+            for run in batch.runs:
+                if not self._stop.requested:
+                    self._work_on(run, take_turn)
+        results = self._recorder.results
+        return all(run in results and results[run].status == "passed" for run in batch.runs)
+
+    def _turn_on_machine(self, batch: _Batch) -> contextlib.AbstractContextManager[None]:
+        # Other work would spoil a job's measurements.
+        must_be_alone = any(run.job.spec.metrics for run in batch.runs)
+        if must_be_alone:
+            self._images.wait_for_all()
+        return turn_on_machine(self._options.cache, self._stop, alone=must_be_alone)
+
+    def _work_on(self, run: Run, take_turn: Callable[[], None]) -> None:
         threading.current_thread().name = str(run)  # for the debug log
         try:
-            result = self._result_of(run)
+            result = self._result_of(run, take_turn)
         except Exception as error:
             result = self._executor.result_without_run(run.id, self._preparer.files(run), error)
         result = self._record(run, result)
@@ -165,9 +216,8 @@ class PlanRun:
             self._stop.request(f"--fail-fast, after {run}")
         if run.is_build and not result.cached:  # a long plan must not fill the disk
             self._caches.keep_trees_to_size()
-        return result.status == "passed"
 
-    def _result_of(self, run: Run) -> Result:
+    def _result_of(self, run: Run, take_turn: Callable[[], None]) -> Result:
         """Skip a run whose needs did not pass, or else restore it, or else do it."""
         preparer = self._preparer
         spec = preparer.spec(run)
@@ -183,6 +233,7 @@ class PlanRun:
         if entry:
             entry = self._caches.restore(inputs.keys, entry, files)
         if not entry:
+            take_turn()
             entry = self._execute(run, inputs)
         preparer.outputs[run.id] = entry.outputs
 
@@ -208,17 +259,16 @@ class PlanRun:
         why = self._caches.why_not_cached(spec, inputs.keys)
         logger.debug("cache: not cached, as %s", why)
         recover_tree = partial(self._recover_tree, run, inputs) if inputs.build else None
-        retries = run.job.spec.retries or 0
-        must_be_alone = bool(spec.job.metrics)  # other work would spoil its measurements
-        if must_be_alone:
-            self._images.wait_for_all()
-        with (
-            turn_on_machine(self._options.cache, self._stop, alone=must_be_alone),
-            self._progress.activity(str(run)) as activity,
-        ):
-            done = self._executor.execute(spec, inputs, activity, why, retries, recover_tree)
+        tries = Tries(run.job.spec.retries or 0, self._options.repeats.get(run.job.job, 0))
+        with self._progress.activity(str(run), is_minor=self._is_one_of_many(run)) as activity:
+            done = self._executor.execute(spec, inputs, activity, why, tries, recover_tree)
         self._caches.take(spec, done.keys, done.entry, self._preparer.files(run))
         return done.entry
+
+    def _is_one_of_many(self, run: Run) -> bool:
+        """Say whether a run has so many siblings or repeats that its output is not shown."""
+        is_repeated = run.job.job in self._options.repeats
+        return is_repeated or (bool(run.job.swept) and self._plan.has_large_sweeps)
 
     def _record(self, run: Run, result: Result) -> Result:
         """Record a result. A failure is told how its dependencies moved since it last passed."""
@@ -270,7 +320,7 @@ class PlanRun:
         jobs = project.matrix.variants
         if any(job.needs and job.when.matches(run.cell.values) for job in jobs):
             transfer = self._tree_transfer(run, result)
-            hand_over = project.output / HAND_OVER
+            hand_over = self._options.hand_over or project.output / HAND_OVER
             self._caches.send_tree(self._preparer.spec(run), keys, transfer, hand_over)
 
     def _recover_tree(self, job: Run, inputs: RunInputs, log: RunLog) -> RunInputs:

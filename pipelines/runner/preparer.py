@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TypeVar
 
+from pipelines.cluster.lifecycle import Clusters
 from pipelines.config.model import ReleaseConfig
 from pipelines.engines.base import Engine
 from pipelines.images.file_index import Provider, best_of
@@ -30,6 +31,7 @@ from pipelines.runner.reuse.keys import RunKeys, RunOutputs
 from pipelines.runner.reuse.once import OnceInCommand
 from pipelines.runner.reuse.reads import ReuseRule
 from pipelines.runner.reuse.trees import KeptTree
+from pipelines.runner.sites.nodes.sharing import SharedNodes
 from pipelines.runner.spec.model import RunSpec
 from pipelines.runner.spec.resolve import as_part, with_only_tests
 from pipelines.runner.spec.resolver import Resolver
@@ -55,11 +57,13 @@ class RunPreparer:
         self.resolver = Resolver(
             project, options, engine, stop, lambda: self.listed.listing.states, instruments_of
         )
+        self.clusters = Clusters(project.folder, options.home or project.folder, options.cache)
         self.outputs: dict[object, RunOutputs] = {}
         """What each run that has ended left to later ones, by its id."""
         self._specs: dict[Run, RunSpec] = {}
         self._deals: dict[str, Deal] = {}
         self._once = OnceInCommand()
+        self._nodes: dict[tuple[str, Cell | None], SharedNodes] = {}
         self._exits = contextlib.ExitStack()
 
     @cached_property
@@ -121,6 +125,8 @@ class RunPreparer:
             image_with_gdb=partial(self.image_with_gdb, run),
             image_below_compiler=partial(self._image_below_compiler, run),
             once=self._once,
+            clusters=self.clusters,
+            nodes=self.nodes(run),
             snapshot=self._seen_by(run, self.snapshot),
             build=build,
             spec_of_build=self.spec(run.build) if build and run.build else None,
@@ -136,6 +142,10 @@ class RunPreparer:
             quick=options.quick,
             scans_branches=options.scans_branches and not options.quick,
         )
+
+    def nodes(self, run: Run) -> SharedNodes:
+        """Return the holder of the nodes that a job's variants share in one cell."""
+        return self._nodes.setdefault((run.job.job, run.cell), SharedNodes())
 
     def files(self, run: Run) -> RunFiles:
         return RunFiles(self.project.output, run.id)

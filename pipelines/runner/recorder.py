@@ -84,6 +84,8 @@ class Recorder:
         return msgspec.structs.replace(
             result,
             axes=axes,
+            sweep=dict(run.job.swept),
+            listed_as=run.job.listed_as if run.job.swept else None,
             allowed=result.allowed or is_allowed_failure,
             allowance=run.allowance,
             plan=self._plan.id,

@@ -61,6 +61,9 @@ class Runner:
     ) -> Verdict:
         project = self._project
         self._record_sources(stored)  # now too, as the command may be killed
+        self.preparer.clusters.finish_for_killed_commands(
+            project.config.clusters, self._progress.say
+        )
         quick = self.preparer.options.quick
         recorder = Recorder(stored, project.output, finished, self._progress.say, quick=quick)
         PlanRun(plan, self.preparer, self._executor, recorder, self._progress).carry_out()
@@ -85,7 +88,8 @@ class Runner:
                 find = partial(headers_of_image, spec, image, self.engine, cache, self.stop)
                 find = partial(find, may_copy=not results[run].cached)
                 write_editor_copy(self.preparer.files(run), spec.cell, project.source, find)
-        has_run_in_checkout = not all(run.cell for run in plan.runs)
+        has_run_in_checkout = self.preparer.clusters.have_run_hooks
+        has_run_in_checkout |= not all(run.cell for run in plan.runs)
         record = self._record_sources(stored, takes_new_files=has_run_in_checkout)
         failures = KnownFailures(project.output, project.file, record.digest)
         for result in results.values():

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -36,6 +37,17 @@ def locked(path: Path, stop: Stop, *, held_by: str) -> Iterator[None]:
         wait.goes_on()
         stop.sleep(_PAUSE_SECONDS)
         lock = try_lock(path)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def holding(lock: threading.Lock, stop: Stop) -> Iterator[None]:
+    """Hold a lock between threads meanwhile. A stop ends the wait for it."""
+    while not lock.acquire(timeout=_PAUSE_SECONDS):
+        stop.check()
     try:
         yield
     finally:

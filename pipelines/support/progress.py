@@ -23,6 +23,7 @@ class Activity:
     last_line: str = ""
     """The latest output of work whose log is not shown."""
     log: Path | None = None
+    is_minor: bool = False
     started: float = field(default_factory=time.monotonic)
 
 
@@ -50,12 +51,15 @@ class Progress:
 
     @contextlib.contextmanager
     def activity(
-        self, title: str, *, quiet: bool = False, log: Path | None = None
+        self, title: str, *, quiet: bool = False, is_minor: bool = False, log: Path | None = None
     ) -> Iterator[Activity]:
-        """List a new activity in `activities` meanwhile, and call `began` unless `quiet`."""
-        activity = Activity(
-            title, relay=partial(self.relay, title), echo=partial(self.echo, title), log=log
-        )
+        """List a new activity in `activities` meanwhile, and call `began` unless `quiet`.
+
+        One that `is_minor` gets no line of its own, and its output is not relayed.
+        """
+        activity = Activity(title, echo=partial(self.echo, title), log=log, is_minor=is_minor)
+        if not is_minor:
+            activity.relay = partial(self.relay, title)
         activity.announce = partial(self.announce, activity)
         self.activities.append(activity)
         if not quiet:

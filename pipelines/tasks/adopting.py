@@ -83,7 +83,7 @@ def _trial_text(task: definitions.InitTask, trial: Trial, verdict: Verdict) -> s
     lines += [f"In {FILE_NAME}: {edit} ({edit.comment})" for edit in trial.changes]
     if trial.stand_in:
         lines.append(trial.stand_in)
-    if not any(result.job == "unit" for result in verdict.results):
+    if not any(result.job == "unit" or result.tests for result in verdict.results):
         lines.append("No tests were found. To run some, add a job with `run`.")
     if any(result.status in ("failed", "error") for result in verdict.results):
         lines.append("Nothing is left to try.")

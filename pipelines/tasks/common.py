@@ -15,6 +15,7 @@ from pipelines.engines import ENGINES
 from pipelines.errors import InputError
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.jobs import LOCAL_CLUSTER
+from pipelines.matrix.kinds import BUILD
 from pipelines.matrix.plan import Plan, make_plan
 from pipelines.matrix.shards import parse_shard, split
 from pipelines.project.changes import changes_since
@@ -134,12 +135,24 @@ def options_of(
         force=run_flags.force,
         quick=is_quick,
         only_tests={job: flags_of(task, flags.TestFlag).test} if job else {},
+        repeats=_repeats(task, project, job),
         no_pull=flags_of(task, flags.PullFlag).no_pull,
         registry=_registry_of(task),
         home=project.folder if project else None,
         cluster=cluster,
         platform=node_flags.platform,
     )
+
+
+def _repeats(task: TaskBase, project: Project | None, job: str | None) -> dict[str, int]:
+    """Map the jobs to which --repeat applies to its number: the one job, or all but the build."""
+    times = flags_of(task, flags.RepeatFlag).repeat
+    if not (times and project):
+        return {}
+    if job == BUILD:
+        raise InputError("--repeat runs a job again on one build", "To build again, use --force.")
+    jobs = [job] if job else [name for name in project.matrix.jobs if name != BUILD]
+    return dict.fromkeys(jobs, times)
 
 
 def _registry_of(task: TaskBase) -> str | None:

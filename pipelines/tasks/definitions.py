@@ -20,37 +20,39 @@ class BuildTask(JobTask):
     job = "build"
 
 
-class LintTask(flags.VariantFlag, JobTask):
+class LintTask(flags.RepeatFlag, flags.VariantFlag, JobTask):
     """Run the lint job."""
 
     job = "lint"
 
 
-class UnitTask(flags.TestFlag, flags.VariantFlag, JobTask):
+class UnitTask(flags.RepeatFlag, flags.TestFlag, flags.VariantFlag, JobTask):
     """Build, then run the unit tests."""
 
     job = "unit"
 
 
-class IntegrationTask(flags.TestFlag, flags.VariantFlag, flags.NodeFlags, JobTask):
+class IntegrationTask(
+    flags.RepeatFlag, flags.TestFlag, flags.VariantFlag, flags.NodeFlags, JobTask
+):
     """Build, then run the integration tests."""
 
     job = "integration"
 
 
-class SmokeTask(flags.VariantFlag, flags.LaunchFlags, JobTask):
+class SmokeTask(flags.RepeatFlag, flags.VariantFlag, flags.LaunchFlags, JobTask):
     """Build, then run the multi-node test."""
 
     job = "smoke"
 
 
-class RunTask(flags.TestFlag, flags.VariantFlag, flags.LaunchFlags, JobTask):
+class RunTask(flags.RepeatFlag, flags.TestFlag, flags.VariantFlag, flags.LaunchFlags, JobTask):
     """Run any job, with what it needs."""
 
     job = Positional("JOB", "A job of matrix.yaml.")
 
 
-class CiTask(flags.NodeFlags, flags.RunFlags):
+class CiTask(flags.RepeatFlag, flags.NodeFlags, flags.RunFlags):
     """Run every job."""
 
     plan = Option("FILE", "Do the runs of this stored plan.")
@@ -139,7 +141,7 @@ class ReleaseTask(flags.BuildFlags):
 
     dry_run = Switch("Show the version, the notes and the steps, and change nothing.")
     bump = Option("LEVEL", "major, minor, patch or post, whatever the commits say.")
-    version = Option("X.Y.Z", "Release exactly this version.")
+    version = Option("X.Y[.Z]", "Release exactly this version.")
     pre = Option("KIND", "a, b or rc: the next candidate for the version.")
     prepare = Switch("Only commit the version and the changelog, on a branch for a pull request.")
     sign = Switch("Sign the tag.")
@@ -154,6 +156,7 @@ class DistTask(flags.BuildFlags):
     tag = Option("TAG", "The release to build.")
     next = Switch("With commit: false, build the release that would tag HEAD instead.")
     shard = Option("I/N", "Only the I-th part, of one for each kind of runner that the tier needs.")
+    builds = Option("FOLDER", "With --shard: the builds that earlier shards have left, to test.")
     join = Option("FOLDER", "Build nothing, and join the shards under this folder.")
     body = "releasing:dist"
 
@@ -163,6 +166,7 @@ class PublishTask(flags.FileFlag):
 
     folder = Positional("FOLDER", "What `release` or `dist` made.")
     create_tag = Switch("Make the tag on GitHub first, for what `dist --next` made.")
+    python_folder = Option("FOLDER", "Then copy the wheels and the sdist there, for PyPI.")
     body = "releasing:publish"
 
 
@@ -198,6 +202,7 @@ class CleanTask(flags.EngineFlag, flags.FileFlag, flags.JsonFlag):
     caches = Switch("Remove cached results, build trees and the compile cache.")
     images = Switch("Remove the toolkit's images, and the parts of CUDA.")
     all = Switch("All of the above, and the volumes of other cache folders.")
+    clusters = Switch("Run the `after` of each cluster that a killed command has left running.")
     daemon = Switch("Stop the private Docker daemon.")
     dry_run = Switch("Only show what would be freed.")
     body = "maintenance:clean"

@@ -80,6 +80,12 @@ class TestFlag(TaskBase):
     test = Repeatable("GLOB", "Only the job's tests whose name matches. Repeatable.")
 
 
+class RepeatFlag(TaskBase):
+    """The flag with which a flaky test is hunted."""
+
+    repeat = Number("N", "Run the job N times on one build, and count each test's failures.")
+
+
 class NodeFlags(TaskBase):
     """The flags that say where a job with nodes runs."""
 

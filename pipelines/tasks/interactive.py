@@ -30,7 +30,7 @@ def shell(task: ShellTask) -> int:
     run = next(run for run in plan.runs if run.job.job == job)
     if run.cell is None:
         raise InputError(f'job "{job}" runs on this machine, in no cell', "Leave out --job.")
-    with display(sys.stderr, 1) as progress, open_runner(project, options, progress) as runner:
+    with display(sys.stderr) as progress, open_runner(project, options, progress) as runner:
         try:
             return _open(runner, run, progress, as_root=task.root)
         except TreeIsGone:

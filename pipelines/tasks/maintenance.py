@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipelines.cluster.lifecycle import Clusters
 from pipelines.engines.base import DiskUse
 from pipelines.engines.docker.daemon import PrivateDaemon
 from pipelines.errors import ExitStatus, ImageFailure, InputError
@@ -100,8 +101,12 @@ def _images_table(wanted: Sequence[WantedImage]) -> str:
 def clean(task: definitions.CleanTask) -> None:
     """List what pipelines keeps on disk, free what the flags name, and perhaps stop the daemon."""
     asked = {"output": task.output, "caches": task.caches, "images": task.images, "all": task.all}
-    only_stops_daemon = task.daemon and not any(asked.values())
-    uses = [] if only_stops_daemon else _disk_uses(task)
+    only_stops_things = (task.daemon or task.clusters) and not any(asked.values())
+    if task.clusters and not task.dry_run:
+        project = project_of(task)
+        clusters = Clusters(project.folder, project.folder, options_of(task).cache)
+        clusters.finish_for_killed_commands(project.config.clusters, say)
+    uses = [] if only_stops_things else _disk_uses(task)
 
     if not task.dry_run:
         remove_abandoned(Path(tempfile.gettempdir()))

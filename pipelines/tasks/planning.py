@@ -26,7 +26,7 @@ from pipelines.results.storage import read_stored
 from pipelines.runner.preview import resolve_jobs_of_cell, shell_commands
 from pipelines.support.debug import ignoring
 from pipelines.tasks import definitions
-from pipelines.tasks.common import choice_of, emit, plan_of, project_of, shard_of
+from pipelines.tasks.common import choice_of, emit, plan_of, project_of, say, shard_of
 
 
 def matrix(task: definitions.MatrixTask) -> None:
@@ -77,7 +77,7 @@ def plan(task: definitions.PlanTask) -> None:
     project = project_of(task)
     earlier = _earlier_results(task.baseline)
     if task.github:
-        planned, stored = plan_for_event(project, Event.current(), earlier)
+        planned, stored = plan_for_event(project, Event.current(), earlier, say)
     else:
         whole_plan = plan_of(project, choice_of(task, every_cell=True))
         planned = shard_of(task, whole_plan)

@@ -1,22 +1,34 @@
 """The bodies of the tasks that cut, rebuild and publish releases."""
 
 import contextlib
+import dataclasses
+import os
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
 
 from pipelines.errors import ExitStatus, InputError
+from pipelines.github.environments import require_reviewers
+from pipelines.github.event import append_to
 from pipelines.github.releases import create_tag, publish_release
 from pipelines.github.rest import Api
 from pipelines.github.runners import Runners
 from pipelines.github.workflows import has_workflows, pending_changes
-from pipelines.matrix.plan import Plan
+from pipelines.matrix.plan import Plan, RunId
 from pipelines.matrix.shards import parse_shard
 from pipelines.project.project import Project, shown
 from pipelines.project.tags import read_tag, series_of
-from pipelines.release.artifacts import Builder, NotGreen, release_plan, require_every_named_cell
+from pipelines.release.artifacts import (
+    Builder,
+    NotGreen,
+    ShardOfRelease,
+    release_plan,
+    require_every_named_cell,
+)
 from pipelines.release.commits import DEVELOP, PREPARE, complaints, level_of
 from pipelines.release.cut import (
     build_next,
@@ -46,34 +58,75 @@ from pipelines.report.display import display
 from pipelines.report.style import Style
 from pipelines.report.terminal import render_text
 from pipelines.results.report import Report
-from pipelines.support.text import count, printable
+from pipelines.runner.options import HAND_OVER
+from pipelines.runner.preview import obstacles_here
+from pipelines.support.actions import is_on_github
+from pipelines.support.text import comma_separated, count, printable
 from pipelines.tasks import definitions
-from pipelines.tasks.common import commands_of, emit, options_of, project_of
+from pipelines.tasks.common import commands_of, emit, options_of, project_of, say
 from pipelines.tasks.flags import BuildFlags
 
 _SHORT_SHA_LENGTH = 10
+_MOST_RUNS_NAMED = 3
 
 
 @contextlib.contextmanager
-def _builder(task: BuildFlags, project: Project, shard: str | None = None) -> Iterator[Builder]:
-    """Open a Builder that shows its progress. If a release's runs fail, print their report."""
+def _builder(
+    task: BuildFlags, project: Project, shard: str | None = None, builds: str | None = None
+) -> Iterator[Builder]:
+    """Open a Builder that shows its progress. If a release's runs fail, print their report.
 
-    def cut_shard(tagged: Project, plan: Plan) -> Plan:
-        if not shard:
-            return plan
-        parts = Runners(tagged.config.github).pack_into_fewest(plan.runs)
-        number, total = parse_shard(shard)
-        if total != len(parts):
-            raise InputError(f"this release has {count(len(parts), 'shard')}, not {total}")
-        return Plan(plan.tier, parts[number - 1].runs)
-
+    `builds` is the folder in which earlier shards have left their builds.
+    """
+    options = dataclasses.replace(
+        options_of(task, project),
+        shared_cache=builds,
+        shared_cache_is_read_only=True,
+        hand_over=project.output / HAND_OVER,
+    )
     try:
         with display(sys.stderr) as progress:
-            yield Builder(options_of(task, project), progress, progress.finished, shard, cut_shard)
+            yield Builder(options, progress, progress.finished, shard, partial(_cut_shard, shard))
     except NotGreen as failure:
         report = Report.of(failure.verdict)
         print(render_text(report, commands_of(task), Style(sys.stderr)), file=sys.stderr)
         raise
+
+
+def _cut_shard(shard: str | None, tagged: Project, plan: Plan) -> ShardOfRelease:
+    """Narrow a release to one shard. A GPU's runner only tests what the cells' own have built."""
+    if not shard:
+        return ShardOfRelease(plan)
+    parts = Runners(tagged.config.github).pack_into_fewest(plan.runs)
+    number, total = parse_shard(shard)
+    if total != len(parts):
+        raise InputError(f"this release has {count(len(parts), 'shard')}, not {total}")
+    own = parts[number - 1]
+    handed_over: frozenset[RunId] = frozenset()
+    if own.phase == "first":
+        handed_over = frozenset(run.id for part in parts for run in part.received_builds)
+        if any(run.id in handed_over for run in own.runs):
+            append_to("GITHUB_OUTPUT", "hands-over=true\n")
+    received = frozenset(run.id for run in own.received_builds)
+    return ShardOfRelease(Plan(plan.tier, own.runs), handed_over, received)
+
+
+def _runs_beyond_this_machine(
+    task: BuildFlags, project: Project, plan: Plan
+) -> dict[str, list[str]]:
+    """Name, by the reason, the runs that this machine is known not to be able to do."""
+    runs_by_reason: dict[str, list[str]] = {}
+    for run, reason in obstacles_here(project, options_of(task, project), plan):
+        runs_by_reason.setdefault(reason, []).append(str(run))
+    return runs_by_reason
+
+
+def _require_guarding_environments(project: Project) -> None:
+    """In the release workflow, check that the environments which are to guard it have reviewers."""
+    if not (is_on_github() and os.environ.get("GITHUB_TOKEN")):
+        return
+    names = [run.job.spec.environment for run in release_plan(project).runs]
+    require_reviewers(filter(None, [*names, settings_of(project).environment]), say)
 
 
 def release(task: definitions.ReleaseTask) -> None:
@@ -87,15 +140,21 @@ def release(task: definitions.ReleaseTask) -> None:
         if has_workflows(project) and pending_changes(project):
             raise InputError("the workflows are out of date", "Run `workflows`, and commit.")
         require_every_named_cell(project)
-        run_count = len(release_plan(project).runs)
+        plan = release_plan(project)
+        cannot_run = _runs_beyond_this_machine(task, project, plan) if task.dry_run else {}
         for warning in proposal.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         if not task.dry_run:
             _carry_out(task, project, proposal)
     emit(
         task,
-        lambda: _release_json(task, proposal),
-        lambda: "\n".join(_release_lines(task, project, proposal, run_count)),
+        lambda: _release_json(task, proposal) | {"cannot_run": cannot_run},
+        lambda: "\n".join(
+            [
+                *_release_lines(task, project, proposal, len(plan.runs)),
+                *_cannot_run_lines(cannot_run),
+            ]
+        ),
     )
 
 
@@ -180,6 +239,14 @@ def _release_lines(
     yield f"push    {push}" if task.push else f"Nothing is pushed. To publish it: {push}"
 
 
+def _cannot_run_lines(runs_by_reason: Mapping[str, list[str]]) -> Iterator[str]:
+    for reason, runs in runs_by_reason.items():
+        yield f"\nThis machine cannot run {comma_separated(runs, _MOST_RUNS_NAMED)}: {reason}."
+    if runs_by_reason:
+        yield "So the release would fail here. Cut it on another machine, or with `commit: false`"
+        yield "let the release workflow do that."
+
+
 def _headline(task: definitions.ReleaseTask, proposal: Proposal) -> str:
     """Write a line such as "Would release 1.3.0, after 1.2.1"."""
     if task.prepare:
@@ -199,7 +266,11 @@ def dist(task: definitions.DistTask) -> None:
     if len(given_modes) != 1:
         fix = "To cut a new release, use `release`."
         raise InputError("dist needs --tag, or else one of --next and --join", fix)
-    with one_at_a_time(project), _builder(task, project, task.shard) as builder:
+    if task.builds and not task.shard:
+        raise InputError("--builds is for a later shard", "Give --shard too.")
+    if not task.join:
+        _require_guarding_environments(project)
+    with one_at_a_time(project), _builder(task, project, task.shard, task.builds) as builder:
         if task.join:
             folder = join_built(project, Path(task.join))
         elif task.tag:
@@ -235,6 +306,10 @@ def publish(task: definitions.PublishTask) -> None:
         publish=settings.publish,
     )
     print(outcome)
+    if task.python_folder:
+        Path(task.python_folder).mkdir(parents=True, exist_ok=True)
+        for name in manifest.python:
+            shutil.copy(Path(task.folder, name), task.python_folder)
 
 
 def commits(task: definitions.CommitsTask) -> int:

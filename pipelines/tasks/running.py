@@ -145,7 +145,7 @@ def _run_plan(
     """
     streaming = _choose_streaming(task, options, plan, job)
     with (
-        display(progress_stream(task), len(plan.runs), streaming) as progress,
+        display(progress_stream(task), plan, streaming) as progress,
         open_runner(project, options, progress) as runner,
     ):
         for line in why_lines(plan):
@@ -177,7 +177,8 @@ def _choose_streaming(
     """Stream a single run's output as it is, and that of several runs only with --verbose."""
     # One job in one cell counts as a single run, though the build goes before it.
     asked_runs = [run for run in plan.runs if job is None or run.job.job == job]
-    if len(asked_runs) == 1 and not (task.json or options.quick or is_on_github()):
+    is_single = len(asked_runs) == 1 and not options.repeats
+    if is_single and not (task.json or options.quick or is_on_github()):
         return "plain"
     return "tagged" if task.verbose else None
 

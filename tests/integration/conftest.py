@@ -8,6 +8,7 @@ from pipelines.errors import MachineError
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 from tests.debian import Archive
+from tests.integration.lab import lab  # noqa: F401
 from tests.support import Checkout, unavailable
 
 

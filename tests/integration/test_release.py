@@ -369,3 +369,42 @@ def test_an_rpm_has_its_libraries_where_its_distros_look(checkout, system):
     checkout.run("release", "--version", "1.0.0")
     logs = "".join(path.read_text() for path in checkout.path.rglob("source-rpm-package*.log"))
     assert "/usr/lib64" in logs
+
+
+@pytest.mark.slow
+def test_a_later_shard_tests_the_very_files_that_the_first_ships(checkout, tmp_path):
+    checkout.hello("""
+        project: {name: a}
+        settings: {ldflags: '-Wl,--build-id=uuid'}
+        jobs: {gpu: {run: cp hello tested, artifacts: [tested], runs-on: gpu}}
+        release: {commit: false, jobs: [gpu]}
+    """).commit()
+    (tmp_path / "parts").mkdir()
+    for number, flags in (("1", []), ("2", ["--builds", checkout.path / ".pipelines/_builds"])):
+        machine = {"PIPELINES_CACHE": tmp_path / f"cache-{number}"}
+        said = checkout.run("dist", "--next", "--shard", f"{number}/2", *flags, env=machine).err
+        checkout.run("clean", "--caches", env=machine)
+        (checkout.path / "dist").rename(tmp_path / "parts" / number)
+    assert "started  build" not in said
+    checkout.run("dist", "--join", tmp_path / "parts")
+    with tarfile.open(checkout.path / "dist/a-0.1.0-default.tar.gz") as shipped:
+        program = shipped.extractfile("a-0.1.0-default/bin/hello").read()
+    assert program == (checkout.path / "dist/tested").read_bytes()
+
+
+@pytest.mark.slow
+def test_packaging_that_configure_generates_is_used(checkout):
+    checkout.hello(
+        "release: {packages: [deb, source-deb, source-rpm], binaries: false}", "autotools"
+    )
+    generated = "Makefile debian/control debian/rules debian/changelog hello.spec"
+    checkout.replace("configure.ac", "AC_CONFIG_FILES([Makefile])", f"AC_SUBST([WORD], [greeter])\nAC_CONFIG_FILES([{generated}])")  # fmt: skip
+    checkout.write({
+        "debian/control.in": "Source: @PACKAGE@\nMaintainer: A <a@example.org>\nBuild-Depends: debhelper-compat (= 13)\n\nPackage: @WORD@\nArchitecture: any\nDescription: a\n",
+        "debian/rules.in": "#!/usr/bin/make -f\n%:\n\tdh $@\n",
+        "debian/changelog.in": "@PACKAGE@ (@VERSION@) unstable; urgency=low\n\n  * Old.\n\n -- A <a@example.org>  Thu, 01 Jan 2026 00:00:00 +0000\n",
+        "hello.spec.in": "Name: @WORD@\nVersion: @VERSION@\nRelease: 1\nSummary: a\nLicense: MIT\nSource0: a.tar.gz\n%description\na\n%prep\n%setup -q\n%install\ninstall -D main.c %{buildroot}/a\n%files\n/a\n",
+    }).commit("feat: start")  # fmt: skip
+    checkout.run("release", "--version", "2.0")
+    packages = [name for name in sums(checkout) if name.endswith((".deb", ".dsc.tar", ".rpm"))]
+    assert packages == ["greeter-2.0-1.src.rpm", "greeter_2.0-1+debian13_amd64.deb", "hello_2.0-1+debian13.dsc.tar"]  # fmt: skip

@@ -32,6 +32,7 @@ MATRICES = {
     "2000": f"axes: {{a: {list(range(40))}, b: {list(range(50))}}}\ngithub: {{install: ./toolkit}}",
     "awkward": AWKWARD,
     "two runners": "jobs: {gpu: {run: ls, runs-on: [self-hosted, gpu]}}\nreport: {max-new-findings: 0}\ngithub: {install: 'git+ssh://git@github.com/a/b@1111111111111111111111111111111111111111'}\nrelease: {}",
+    "hardware": 'clusters: {lab: {type: ssh, hostfile: h, after: x}}\nsecrets: [KEY]\njobs: {gpu: {run: ls, runs-on: [self-hosted, gpu]}, smoke: {run: ls, nodes: 2, expect: x, cluster: lab, environment: "it\'s: lab"}, wheel: {wheel: true}}\ngithub: {install: ./toolkit}\nrelease: {environment: pypi, pypi: true, jobs: [wheel]}',
     "protected": "axes: {arch: [amd64, arm64]}\ngithub: {install: ./toolkit}\nrelease: {commit: false, version-file: VERSION}",
     "server": "github: {install: 'git+ssh://git@example.org/a@1111111111111111111111111111111111111111', enterprise-server: true, runs-on: self-hosted, registry: r.example/a, known-hosts: example.org ssh-ed25519 AAAA}\nrelease: {}",
 }
@@ -95,7 +96,7 @@ STAND_INS = {
     "setup-python/action.yml": action(
         # The real one fails on a runner of Debian, as that of the later jobs is.
         # A new environment for the toolkit's wheel, which borrows only its dependencies.
-        "[[ $GITHUB_JOB != run-later ]] || exit 1; "
+        "[[ $GITHUB_JOB != run-later || $RUNS_ON_DEBIAN != 1 ]] || exit 1; "
         'venv=$(mktemp -d "$STORE/venv.XXXX"); "$PYTHON" -m venv --without-pip "$venv"; '
         'echo "$SITE" >"$(echo "$venv"/lib/*/site-packages)/outer.pth"; echo "$venv/bin" >>"$GITHUB_PATH"'
     ),
@@ -145,7 +146,7 @@ class Act:
         ends = {"number": 1, "head": {"repo": {"full_name": head}, "ref": "topic"}, "base": base}
         return self.play("pull_request", {"pull_request": ends}, **options)
 
-    def play(self, event, payload, luck="", **variables):
+    def play(self, event, payload, luck="", workflow="ci", **variables):
         """Returns how each job ended, in order. Its output is then in `log`."""
         outside = self._outside.write({"event.json": json.dumps(payload)}).path
         variables |= {
@@ -166,7 +167,12 @@ class Act:
         ]
         argv += ["ACT_DISABLE_VERSION_CHECK=1", f"DOCKER_HOST=unix://{outside}/none.sock"]
         argv += [require_program("act"), event, "--json", "-e", outside / "event.json"]
-        argv += ["-W", ".github/workflows/pipelines-ci.yml", "-P", "ubuntu-24.04=-self-hosted"]
+        argv += [
+            "-W",
+            f".github/workflows/pipelines-{workflow}.yml",
+            "-P",
+            "ubuntu-24.04=-self-hosted",
+        ]
         argv += ["-P", "gpu=-self-hosted"]
         argv += ["--no-cache-server", "--cache-server-addr=127.0.0.1"]
         argv += ["--artifact-server-addr=127.0.0.1", "--container-daemon-socket", "-"]
@@ -247,11 +253,23 @@ def test_act_plays_a_debian_runner_that_tests_a_hosted_ones_build(act):
     step = '{% extends "toolkit/ci.yml.j2" %}{% block before_run %}      - run: pipelines clean --caches\n{% endblock %}'
     played.checkout.write({".github/pipelines/ci.yml.j2": step}).run("workflows")
     played.checkout.commit("Edit")
-    assert played.pull_request(**own) == "plan run run-later gate", played.log
+    assert played.pull_request(RUNS_ON_DEBIAN=1, **own) == "plan run run-later gate", played.log
     unit, gpu = (next(played.store.glob(f"results-*/default/{n}.log")).read_text() for n in ("unit", "gpu"))  # fmt: skip
     assert re.search(r"\w{64}", unit)[0] in gpu
     assert "came from the shared cache" in gpu
     assert [path.name for path in played.store.glob("results-*/default/gpu.art*")] == ["gpu.artifacts.tar.gz"]  # fmt: skip
+
+
+@pytest.mark.slow
+def test_act_plays_a_job_that_needs_approval_and_the_parts_of_a_split_one(act):
+    listed = "split: 2, list-tests: 'echo a; echo b', run: echo $PIPELINES_TESTS"
+    played = act(f"jobs: {{lab: {{run: ./hello, environment: hardware}}, unit: {{{listed}}}}}\nclusters: {{lab: {{type: containers, after: 'true'}}}}")  # fmt: skip
+    played.checkout.write({"a.h": ""}).commit("Edit")
+    # Nothing listens there, so GitHub cannot be asked, and the plan goes on with a warning.
+    ended = played.pull_request(GITHUB_API_URL="http://127.0.0.1:9", PYTHONPATH=Path(pytest.__file__).parents[1])  # fmt: skip
+    assert sorted(ended.split()) == ["gate", "plan", "run", "run-approved", "run-later", "run-later"], played.log  # fmt: skip
+    assert 'the environment "hardware" is not checked' in played.log
+    assert "4 runs: 4 passed" in played.report
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import subprocess
@@ -17,6 +18,7 @@ from pipelines.github.runners import Runners
 from pipelines.matrix.choice import Choice
 from pipelines.matrix.paths import PathFilter, matches
 from pipelines.matrix.plan import make_plan
+from tests.fake_github import FakeGitHub
 from tests.support import ROOT, matrix_of
 
 CI = ".github/workflows/pipelines-ci.yml"
@@ -241,3 +243,26 @@ def test_each_step_that_fetches_dependencies_gets_the_token(checkout):
             ]
             commands += [re.search(r"pipelines (\w+)", step["run"])[1] for step in steps]
     assert commands == ["plan", "ci", "images", "dist"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        (None, 'GitHub has no environment "the lab"'),
+        ([{"type": "wait_timer", "wait_timer": 5}], "has no reviewers"),
+        ([{"type": "required_reviewers", "reviewers": [{"type": "User"}]}], ""),
+    ],
+)
+def test_the_plan_fails_if_an_environment_would_hold_nothing_back(checkout, tmp_path, rules, words):
+    checkout.hello("jobs: {gpu: {run: x, environment: the lab}}").commit()
+    (tmp_path / "event").write_text("{}")
+    with contextlib.closing(FakeGitHub()) as github:
+        github.environments["the lab"] = rules
+        event = {"GITHUB_EVENT_NAME": "push", "GITHUB_EVENT_PATH": tmp_path / "event", "GITHUB_OUTPUT": tmp_path / "output"}  # fmt: skip
+        outcome = checkout.run("plan", "--github", status=2 if words else 0, env=github.env | event)
+    assert words in outcome.err
+    if not words:
+        outputs = dict(
+            line.split("=", 1) for line in (tmp_path / "output").read_text().splitlines()
+        )
+        assert [shard["environment"] for shard in json.loads(outputs["approved"])] == ["the lab"]

@@ -200,12 +200,14 @@ def test_slurms_commands_carry_no_secret_to_the_nodes(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     monkeypatch.setenv("PLAIN", "shown")
     secrets.declare_names(["TOKEN"])
-    controller = slurm._Controller(mock.Mock(cluster=Cluster(type="slurm")), tmp_path)
+    controller = slurm._Controller(Cluster(type="slurm"), tmp_path)
     assert controller.ask(["bash", "-c", 'echo "$PLAIN/${TOKEN:-}"']) == "shown/"
 
 
 @pytest.mark.parametrize(("container", "minutes"), [(None, 33), ("apptainer", 48)])
 def test_slurms_limit_covers_a_repeat_for_the_stack_and_sending_the_image(container, minutes):
     cluster = Cluster(type="slurm", container=container)
-    request = mock.Mock(cluster=cluster, timeout=600, start_timeout=60)
+    request = mock.Mock(cluster=cluster, timeout=600, start_timeout=60, launches=1)
     assert f"--time={minutes}" in slurm.sbatch_command(request)
+    request.launches = 4
+    assert {f"--time={minutes + 30}", f"--time-min={minutes}"} <= set(slurm.sbatch_command(request))

@@ -6,12 +6,14 @@ from markdown_it import MarkdownIt
 from packaging.version import Version
 
 from pipelines.errors import InputError
-from pipelines.git import Commit
+from pipelines.git import Commit, Repository
 from pipelines.project.tags import read_tag
 from pipelines.release.changelog import notes_from_commits, section_of, with_section
 from pipelines.release.commits import classify, level_of, prefix_table
 from pipelines.release.manifest import Manifest, seal
+from pipelines.release.naming import ReleaseFile, final_names
 from pipelines.release.packages import package_version
+from pipelines.release.transaction import install_dist
 from pipelines.release.version_file import VersionFile
 from pipelines.release.versions import VersionHistory, VersionRequest, choose_version, next_dev
 from pipelines.support.shell import assignments
@@ -56,6 +58,12 @@ def version(tags, messages, branch="main", elsewhere="", **request):
         ("1.21.0", ["feat!: a"], {"branch": "v1.21.x", "elsewhere": "1.22.0"}, "1.21.1"),
         ("1.4.0", ["fix: a"], {"elsewhere": "1.21.1", "version": "1.22.0"}, "1.22.0"),
         ("", ["feat: a"], {}, "0.1.0"),
+        ("2.5 2.6", ["feat: a"], {}, "2.7"),
+        ("2.5 2.6", ["fix: a"], {}, "2.6.1"),
+        ("2.5 2.5.1", ["feat: a"], {"pre": "rc"}, "2.6rc1"),
+        ("2.6", ["feat!: a"], {}, "3.0"),
+        ("2.5 2.6.0", ["feat: a"], {}, "2.7.0"),
+        ("2.6.0", ["feat: a"], {"version": "2.7"}, "2.7"),
     ],
 )
 def test_the_next_version(tags, messages, more, expected):
@@ -66,6 +74,7 @@ def test_the_next_version(tags, messages, more, expected):
     ("messages", "more", "words"),
     [
         ([], {}, "nothing to release"),
+        (["a"], {"version": "0.9.0"}, "which HEAD follows"),
         (["feat: a"], {"elsewhere": "1.21.1"}, "1.21.1 is already tagged"),
         (["a"], {"branch": "v1.4.x", "bump": "minor"}, "releases only 1.4"),
         (["a"], {"version": "1.4.0"}, "already tagged"),
@@ -370,3 +379,57 @@ def test_a_source_package_installs_only_under_its_own_folder(tmp_path, target):
 def test_a_dry_run_refuses_a_kind_of_package_that_no_cell_can_make(checkout):
     checkout.hello("release: {packages: [rpm]}").commit()
     assert "can make the package kind rpm" in checkout.run("release", "--dry-run", status=2).err
+
+
+TWO_MACROS = "define([a_ver_major], 2)\ndefine([a_ver_minor], %s)\n\nAC_INIT([a], [a_ver_major.a_ver_minor])\n"
+TWO_DEFINES = "#define A_MAJOR_VERSION 2\n#define A_MINOR_VERSION %s\n"
+
+
+@pytest.mark.parametrize(("name", "text"), [("configure.ac", TWO_MACROS), ("a.h", TWO_DEFINES)])
+def test_a_file_may_hold_only_two_numbers(name, text):
+    file = VersionFile(name, (text % 7).encode())
+    assert (str(file.read()), file.with_version(Version("2.8.1")).decode()) == ("2.7", text % 8)
+
+
+@pytest.mark.parametrize(
+    ("written", "message", "expected"),
+    [("2.7.0", "feat: a", "2.7.0"), ("2.1.1", "docs: a", "2.1.1"), ("2.1.1.dev0", "docs: a", "2.1.0.post0")],
+)  # fmt: skip
+def test_a_release_never_lowers_a_version_that_someone_wrote(checkout, written, message, expected):
+    checkout.hello("release: {version-file: VERSION}").write({"VERSION": "2.1.0"}).commit()
+    checkout.git("tag", "v2.1.0")
+    checkout.write({"VERSION": written}).commit(message)
+    assert checkout.json("release", "--dry-run").json["version"] == expected
+    if written == "2.7.0":
+        refused = checkout.run("release", "--dry-run", "--version", "2.2.0", status=2)
+        assert "lower than the 2.7.0 of a version file" in refused.err
+
+
+def test_a_dry_run_names_what_this_machine_cannot_run(checkout):
+    checkout.hello("jobs: {unit: , rdma: {run: x, devices: /dev/no-such-device}}").commit("feat: a")
+    said = checkout.json("release", "--dry-run").json["cannot_run"]
+    assert said == {"the job asks for /dev/no-such-device, and this machine lacks it": ["rdma in default"]}  # fmt: skip
+
+
+def test_a_file_keeps_its_name_unless_another_has_it_too():
+    def file(kind, name, prefix):
+        return ReleaseFile(kind=kind, name=name, other_name=f"{prefix}-{name}", origin=prefix)
+
+    files = [file("artifact", "a.txt", "gcc"), file("artifact", "b.txt", "gcc"), file("artifact", "b.txt", "clang")]  # fmt: skip
+    files += [file("tarball", "p-1.tar.gz", "source"), file("python", "p-1.tar.gz", "gcc"), file("artifact", "manifest.json", "gcc")]  # fmt: skip
+    names = final_names(files, reserved=["manifest.json"])
+    assert [names[each] for each in files] == ["a.txt", "gcc-b.txt", "clang-b.txt", "source-p-1.tar.gz", "p-1.tar.gz", "gcc-manifest.json"]  # fmt: skip
+    with pytest.raises(InputError, match="wheel-name"):
+        final_names([file("python", "p.whl", "cuda-12"), file("python", "p.whl", "cuda-13")], [])
+
+
+def test_only_the_last_releases_own_files_leave_dist(checkout, tmp_path):
+    checkout.hello().commit()
+    dist = checkout.path / "dist"
+    for release in ("1", "2"):
+        built = Checkout(tmp_path / release, "").write({f"a-{release}": "a", f"b-{release}": "b"})
+        manifest = Manifest(name="a", release=release, tag="", commit="", notes="", cells=[])
+        seal(built.path, manifest)
+        install_dist(Repository.around(checkout.path), built.path, dist)
+        checkout.write({"dist/mine": "", "dist/b-1": "edited"})
+    assert sorted(path.name for path in dist.iterdir()) == ["SHA256SUMS", "a-2", "b-1", "b-2", "manifest.json", "mine"]  # fmt: skip

@@ -35,7 +35,7 @@ class Cell:
         cell = project.matrix.tiers.resolve("all").cells[0]
         spec = Resolver(project, options, engine, Stop(), list, instruments_of).cell(cell, folders)
         ccache = CompileCache(folder=f"{self.root}/cache/ccache", size=1 << 30, toolchain="", direct_token=token, is_trusted=is_trusted)  # fmt: skip
-        wrappers = Wrappers(cell=spec, image="", cores=cores, ccache=ccache)
+        wrappers = Wrappers(cell=spec, platform="", cores=cores, ccache=ccache)
         with new_delivery() as delivery:
             wrappers.add_to(delivery)
             for name, text in programs().items():

@@ -67,6 +67,10 @@ class DockerEngine(Engine):
         return self._connected().client.arch
 
     @property
+    def is_on_this_machine(self) -> bool:
+        return self._address.socket is not None
+
+    @property
     def lends_host_network(self) -> bool:
         return self._address.is_private
 

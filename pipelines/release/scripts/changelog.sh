@@ -34,4 +34,8 @@ $earlier_entries
 EOF
 fi
 
+if [[ -e debian/changelog.in ]]; then # or the package's own configure would undo this entry
+  cp debian/changelog debian/changelog.in
+fi
+
 export DEB_BUILD_OPTIONS="nocheck noautodbgsym parallel=${PIPELINES_JOBS:?}"

@@ -1,9 +1,9 @@
-# Makes binary Debian packages of the sources in the current folder, and puts them in .packages/.
+# Makes binary Debian packages of the sources, and puts them in .packages/.
 declare name version
 declare target             # the architecture of a cross build, or empty
 declare has_debian_control # set if the project has packaging of its own
 declare control            # the text of debian/control, for a project that has none
-declare install_script changelog_script
+declare install_script changelog_script generated_script
 
 output=$PWD/.packages
 mkdir .packages
@@ -11,7 +11,9 @@ if [[ $target ]]; then
   eval "$(dpkg-architecture -s -a "$target")"
 fi
 
+cd "${SOURCE_DIR:?}" || exit
 if [[ $has_debian_control ]]; then
+  eval "$generated_script"
   eval "$changelog_script"
   # Binary packages only, unsigned, and with no check of the build dependencies.
   build_options=(-b -us -uc -d)
@@ -20,7 +22,7 @@ if [[ $has_debian_control ]]; then
   fi
   dpkg-buildpackage "${build_options[@]}"
   require_files_in_debs ../*.deb
-  mv ../*.deb .packages
+  mv ../*.deb "$output"
   exit
 fi
 

@@ -5,12 +5,19 @@ declare spec           # the text of the .spec file
 declare spec_folder    # where the project's own spec lies, from the top of the sources
 declare install_script # empty if the spec is the project's own
 declare shipped_folder # the folder of rpmbuild's whose packages are wanted: RPMS or SRPMS
-declare is_rpm_based
+declare generated_spec # the name of the spec that the build may have made of a template
+declare is_rpm_based version
 
 output=$PWD/.packages
 work=$(mktemp -d)
 mkdir -p "$work/SOURCES" "$work/sources" .packages
 echo "$spec" >"$work/package.spec"
+if [[ $generated_spec ]]; then
+  generated=$(find "${BUILD_DIR:?}" -name "$generated_spec" -print -quit)
+  if [[ $generated ]]; then
+    sed -E "0,/^(Version:\s*).*/I s//\1$version/" "$generated" >"$work/package.spec"
+  fi
+fi
 
 rpmbuild_options=(
   --define "_topdir $work"

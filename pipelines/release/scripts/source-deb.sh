@@ -3,7 +3,7 @@
 declare name tarball
 declare has_debian_control # set if the project has packaging of its own
 declare control            # the text of debian/control, for a project that has none
-declare install_script changelog_script
+declare install_script changelog_script generated_script
 
 # print_rule TARGET COMMAND: prints a rule of a makefile.
 print_rule() {
@@ -28,6 +28,7 @@ if [[ $has_debian_control ]]; then
   # The tarball may lack debian/, or hold only a part of it.
   rm -rf debian
   cp -a "${SOURCE_DIR:?}/debian" .
+  eval "$generated_script"
 else
   mkdir debian
   echo "$control" >debian/control

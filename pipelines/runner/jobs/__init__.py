@@ -13,5 +13,6 @@ JOB_TYPES: Registry[JobType] = Registry(
         "consumer": "consumer:JOB",
         "nodes": "nodes:JOB",
         "nox": "nox:JOB",
+        "wheel": "wheel:JOB",
     },
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipelines.cluster.nodes import require
 from pipelines.runner.building.reports import require_success
-from pipelines.runner.checks.claims.nodes import check_nodes
+from pipelines.runner.checks.claims.nodes import check_nodes, require_machines
 from pipelines.runner.checks.evidence import Evidence
 from pipelines.runner.checks.instruments.base import Trace
 from pipelines.runner.context import RunContext
@@ -21,6 +21,7 @@ from pipelines.runner.sites.base import Command, Outcome, Site
 from pipelines.runner.sites.container import ContainerSite
 from pipelines.runner.sites.nodes.allocation import allocate
 from pipelines.runner.sites.nodes.deployment import INSTALL, Deployment
+from pipelines.runner.sites.nodes.sharing import ReadyNodes
 from pipelines.runner.sites.nodes.site import NodesSite
 from pipelines.runner.spec.launch import LaunchSpec, resolve_launch
 from pipelines.support.archives import new_archive
@@ -38,23 +39,34 @@ def run_nodes_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
     assert isinstance(spec, LaunchSpec)
     command = Command(text=str(spec.rank_job.run), timeout=spec.timeout)
     setup = context.site_setup
-    with built_base(context, stop) as base:
-        yield Evidence(notes=base.notes)
-        with allocate(setup, context.inputs.checkout, stop) as allocation:
-            yield from check_nodes(allocation, context.log.output, stop)
-            deployment = Deployment(setup, allocation, _installs(context, base))
-            site = NodesSite(deployment, INSTALL)
-            base_site = None
-            if base.context:
-                site = NodesSite(deployment, _NEW)
-                base_site = contextlib.nullcontext(NodesSite(deployment, _BASE))
-            judge = partial(_judge, context, site)
-            outcome = yield from run_and_judge(
-                context, site, lambda only_tests: command, judge, base_site, stop
-            )
+    open_nodes = partial(_open_nodes, context, spec, stop)
+    with context.inputs.nodes.use(setup, spec, open_nodes, stop) as ready:
+        yield Evidence(notes=ready.notes)
+        yield from check_nodes(ready.deployment.allocation, context.log.output, stop)
+        site = NodesSite(ready.deployment, INSTALL)
+        base_site = None
+        if ready.has_base:
+            site = NodesSite(ready.deployment, _NEW)
+            base_site = contextlib.nullcontext(NodesSite(ready.deployment, _BASE))
+        judge = partial(_judge, context, site)
+        outcome = yield from run_and_judge(
+            context, site, lambda only_tests: command, judge, base_site, stop
+        )
     if outcome.coverage_counts:
         yield from _measure_coverage(context, outcome, stop)
     yield Evidence(reads=Reads())  # The nodes get the install, and no source.
+
+
+@contextlib.contextmanager
+def _open_nodes(context: RunContext, spec: LaunchSpec, stop: Stop) -> Iterator[ReadyNodes]:
+    """Get nodes, and send them the install. A base commit is built first, as nodes are costly."""
+    setup = context.site_setup
+    cluster = context.inputs.clusters.use(spec.cluster_name, spec.request.cluster)
+    with built_base(context, stop) as base, allocate(setup, cluster, stop) as allocation:
+        require_machines(allocation)
+        deployment = Deployment(setup, allocation)
+        deployment.send(_installs(context, base), stop)
+        yield ReadyNodes(deployment, has_base=base.context is not None, notes=base.notes)
 
 
 def _installs(context: RunContext, base: BaseCommit) -> dict[str, list[Path]]:

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from pipelines.runner.context import RunContext
 from pipelines.runner.jobs.base import JobType
 from pipelines.runner.sites.output import CommandOutput
 from pipelines.runner.sites.session import missing_artifact
-from pipelines.support import processes, secrets
+from pipelines.support import hooks, processes, secrets
 from pipelines.support.files import temporary_folder, walk
 from pipelines.support.log import Expectations
 from pipelines.support.stop import Stop
@@ -31,9 +32,10 @@ def run_nox_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
     left_over = _left_over_artifacts(checkout, job.artifacts)
 
     output = CommandOutput()
-    status, sessions = _run_nox(context, output, stop)
-    artifact_failure = yield from _keep_artifacts(context, left_over)
-    _require_success(str(job.nox), status, sessions)
+    with hooks.between_hooks(partial(_run_hook, context), context.spec.timeout, stop):
+        status, sessions = _run_nox(context, output, stop)
+        artifact_failure = yield from _keep_artifacts(context, left_over)
+        _require_success(str(job.nox), status, sessions)
     if artifact_failure:
         raise artifact_failure
     output.read_with(Expectations(job.expect)).require()
@@ -43,16 +45,30 @@ def run_nox_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
         yield Evidence(coverage=[read_cobertura(checkout / job.coverage_file, prefix, root)])
 
 
+def _variables(context: RunContext) -> dict[str, str]:
+    return {
+        **secrets.environment_without_secrets(),
+        **context.spec.environment.values,
+        **context.inputs.secrets,
+    }
+
+
+def _run_hook(context: RunContext, name: str, stop: Stop) -> None:
+    command = getattr(context.spec.job, name)
+    if command:
+        context.log.note(f"# {name}")
+        argv = ["bash", "-c", hooks.hook_script(command)]
+        folder = context.inputs.checkout
+        status = processes.run(argv, context.log.output, stop, cwd=folder, env=_variables(context))
+        hooks.require_success(name, status)
+
+
 def _run_nox(
     context: RunContext, output: CommandOutput, stop: Stop
 ) -> tuple[int, list[dict[str, Any]]]:
     """Return nox's exit status, and the sessions of its own report."""
     spec = context.spec
-    variables = {
-        **secrets.environment_without_secrets(),
-        **spec.environment.values,
-        **context.inputs.secrets,
-    }
+    variables = _variables(context)
     sink = output.and_to(context.log.output)
     with temporary_folder() as scratch, stop.limited(spec.timeout) as limited:
         report = scratch / "report.json"

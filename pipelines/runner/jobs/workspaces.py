@@ -49,6 +49,7 @@ def open_without_tree(
     add_files: Callable[[Delivery], None],
     stop: Stop,
     installs_packages: bool = False,
+    folder: str = "src",
 ) -> Iterator[ContainerSite]:
     """Open a site that has only the files given. No build has checked its image, so this does."""
 
@@ -56,7 +57,7 @@ def open_without_tree(
         add_files(delivery)
         _add_inherited_artifacts(context, delivery)
 
-    start = StartingFiles(has_build_tree=False, add_to=add_all)
+    start = StartingFiles(has_build_tree=False, folder=folder, add_to=add_all)
     setup = context.site_setup
     with open_container(setup, start, None, stop, installs_packages=installs_packages) as site:
         require_claims(context.cell, site.facts)

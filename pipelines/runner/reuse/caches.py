@@ -65,6 +65,7 @@ class Caches:
             say,
             read_only=options.shared_cache_is_read_only,
             scope=scope,
+            trusts_local=options.releasing is None,
         )
         share = _COMPILES_OF_A_SCOPE if scope else _COMPILES
         self.compile_cache_size = int(options.cache_size * share)
@@ -73,7 +74,7 @@ class Caches:
         """Find an earlier pass that can stand for this run."""
         if self._why_not_looked_up(spec):
             return None
-        entry = self._results.find(keys)
+        entry = self._results.find_trusted(keys)
         if entry and self._lacks_wanted_branches(entry):
             return None
         return entry
@@ -91,7 +92,7 @@ class Caches:
         why = self._why_not_looked_up(spec)
         if why:
             return why
-        entry = self._results.find(keys)
+        entry = self._results.find_trusted(keys)
         if not entry:
             return self.history.why_not_cached(spec.id, keys)
         if self._lacks_wanted_branches(entry):
@@ -192,9 +193,14 @@ class Caches:
 
     def _why_never_cached(self, spec: RunSpec) -> str | None:
         """Only what ran in an image, with nothing from outside, is a function of its key."""
+        options = self._options
+        # A release's build goes from one runner to the next by way of a shared cache.
+        travels = spec.id in options.handed_over or spec.id in options.received
         reasons = {
-            "--quick trusts the kept tree": self._options.quick,
-            "a release trusts no cache": self._options.releasing,
+            "--quick trusts the kept tree": options.quick,
+            "a release trusts no cache": options.releasing and not travels,
+            "--repeat runs it again": spec.id[0] in options.repeats,
+            "its variants share one after": spec.kind == "nodes" and spec.job.after,
             "--test chooses its tests": spec.only_tests,
             "it runs on other machines": spec.is_remote,
             "it runs on this machine, in no image": spec.image is None,

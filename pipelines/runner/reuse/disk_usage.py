@@ -26,7 +26,7 @@ _SUBFOLDERS = (
     _CacheSubfolder("caches", "host", "the host engine's trees and compile cache"),
     _CacheSubfolder("images", "dependencies", "the clones of dependencies"),
     _CacheSubfolder("images", "headers", "the images' headers, for editors"),
-    _CacheSubfolder("images", "wheels", "the parts of CUDA"),
+    _CacheSubfolder("images", "wheels", "the parts of CUDA and of Python"),
 )
 
 

@@ -5,9 +5,8 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable
 
+from pipelines.support.locks import holding
 from pipelines.support.stop import Stop
-
-_POLL_SECONDS = 0.2
 
 
 class OnceInCommand:
@@ -24,11 +23,7 @@ class OnceInCommand:
         """Call `work` if no run has for this key, or else wait for that call to end."""
         with self._guard:
             lock = self._locks[key]
-        while not lock.acquire(timeout=_POLL_SECONDS):
-            stop.check()
-        try:
+        with holding(lock, stop):
             if key not in self._tried:
                 self._tried.add(key)
                 work()
-        finally:
-            lock.release()

@@ -17,7 +17,7 @@ import stat
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 import msgspec
@@ -64,10 +64,12 @@ class ResultCache:
         *,
         read_only: bool = False,
         scope: str = "",
+        trusts_local: bool = True,
     ) -> None:
         """What is written in a `scope`, such as a pull request, is found only in that scope.
 
         A scope also finds what was written outside any. `read_only` applies to the shared store.
+        Unless it `trusts_local`, `find_trusted` looks only in the shared store.
         """
         self._history = history
         self._say = say
@@ -84,6 +86,7 @@ class ResultCache:
 
         self._stores_to_read = list(dict.fromkeys([*scoped, *unscoped]))
         self.shared_to_read = [*scoped_shared, *unscoped_shared]
+        self._trusted = self._stores_to_read if trusts_local else self.shared_to_read
         self._shared_to_write = [] if read_only else scoped_shared
 
     @property
@@ -93,7 +96,13 @@ class ResultCache:
 
     def find(self, keys: RunKeys) -> CacheEntry | None:
         """Return a stored pass that saw the same inputs as the run would see now, or None."""
-        for store in self._stores_to_read:
+        return self._find_in(self._stores_to_read, keys)
+
+    def find_trusted(self, keys: RunKeys) -> CacheEntry | None:
+        return self._find_in(self._trusted, keys)
+
+    def _find_in(self, stores: Sequence[Store], keys: RunKeys) -> CacheEntry | None:
+        for store in stores:
             for reads_digest in _read_index(store, keys):
                 reads = read_value(store, f"{reads_digest}.reads", Reads)
                 if not reads:

@@ -26,6 +26,7 @@ from pipelines.runner.sites.cell.wrappers import Wrappers
 from pipelines.runner.sites.output import CommandOutput
 from pipelines.runner.sites.session import Session, failure_in, open_session
 from pipelines.runner.spec.layout import OURS
+from pipelines.support.hooks import between_hooks, hook_script, require_success
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
@@ -36,6 +37,8 @@ class StartingFiles:
 
     has_build_tree: bool
     """Whether it starts with a copy of the cell's build tree."""
+    folder: str = "build"
+    """The folder in which its commands start."""
     token: str = ""
     """The token that this tree must have. If it is empty, any tree will do."""
     add_to: Callable[[Delivery], None]
@@ -75,6 +78,7 @@ class ContainerSite:
         self._is_laid_out = False
         self._opened_by_commands: list[OpenedFiles] = []
         self._was_unwatched = False
+        self._is_between_hooks = False
 
     @property
     def layout(self) -> SiteLayout:
@@ -90,7 +94,7 @@ class ContainerSite:
 
     @property
     def working_folder(self) -> str:
-        return "build" if self.has_build_tree else "src"
+        return self._start.folder
 
     @property
     def start_stamp(self) -> str:
@@ -115,6 +119,8 @@ class ContainerSite:
     def run(
         self, command: Command, stop: Stop, at_timeout: Callable[[], object] = lambda: None
     ) -> Outcome:
+        if command.text:
+            self._run_before(stop)
         log = self.session.setup.log
         output = CommandOutput()
         sink = output.write if command.is_repeat else output.and_to(log.output)
@@ -141,6 +147,28 @@ class ContainerSite:
     def restart(self, instruments: Instrumentation, stop: Stop) -> None:
         self._exits.close()
         self._open(dataclasses.replace(self.session.setup, instruments=instruments), stop)
+
+    def _run_before(self, stop: Stop) -> None:
+        """Run the job's `before`, if this is its first command. Closing the site runs `after`."""
+        spec = self.session.setup.spec
+        if self._is_between_hooks or not (spec.job.before or spec.job.after):
+            return
+        self.lay_out(stop)
+        self._is_between_hooks = True
+        self._was_unwatched = True  # a daemon may open files at any time
+        self.session.workspace.retire()
+        self._exits.enter_context(between_hooks(self._run_hook, spec.timeout, stop))
+
+    def _run_hook(self, name: str, stop: Stop) -> None:
+        setup = self.session.setup
+        command = getattr(setup.spec.job, name)
+        if not command:
+            return
+        setup.log.note(f"# {name}")
+        script = f"cd {self.working_folder} || exit\n{hook_script(command)}"
+        argv = [*as_user(setup.spec), *setup.spec.environment.command("bash", "-c", script)]
+        status = self.session.workspace.run(argv, setup.log.output, stop, env=setup.secrets)
+        require_success(name, status)
 
     def _send(self, command: Command, output: Sink, stop: Stop) -> JobReport:
         request = self._request(command)

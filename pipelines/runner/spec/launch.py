@@ -12,12 +12,14 @@ from pipelines.cluster.launchers import Node, mpi_variables
 from pipelines.cluster.mpi import MPICH, OPEN_MPI, Mpi
 from pipelines.cluster.nodes import NodeRequest
 from pipelines.cluster.platforms import PlatformRules, Variable, load_platform
-from pipelines.cluster.remote import new_folder
+from pipelines.cluster.remote import folder_for
+from pipelines.config import expressions
 from pipelines.config.model import Cluster, Variant
 from pipelines.engines.base import Folders
 from pipelines.errors import InputError
 from pipelines.images.environment import COMPILER_VARIABLES, DEPENDENCIES
-from pipelines.matrix.jobs import LOCAL_CLUSTER
+from pipelines.matrix.axes import variable_name
+from pipelines.matrix.jobs import LOCAL_CLUSTER, JobVariant
 from pipelines.matrix.plan import Run, describe
 from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolve import environment, resolve
@@ -38,6 +40,7 @@ class LaunchSpec(RunSpec, frozen=True, kw_only=True):
     differ from the paths of the build.
     """
 
+    cluster_name: str
     request: NodeRequest
     platform: PlatformRules | None
     planned_nodes: list[Node]
@@ -51,6 +54,8 @@ class LaunchSpec(RunSpec, frozen=True, kw_only=True):
     """Of two variables with one name, the later wins."""
     rank_paths: Mapping[str, Sequence[str]]
     """The entries to put before path variables, such as LD_LIBRARY_PATH."""
+    kept_from_hooks: tuple[str, ...]
+    """The variables that `before` and `after` lack, as those run once for all their values."""
 
     @property
     def declared_gpus(self) -> int | None:
@@ -134,8 +139,10 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
     gpus = _declared_gpus(cluster, platform)
 
     # The cell and the job are resolved once more, with the paths that they have on the nodes.
-    folder = spec.cell.folders.root if is_local else new_folder(cluster)
-    cell = resolver.cell(run.cell, Folders(root=folder, kept="", cache=""))
+    folder = spec.cell.folders.root if is_local else folder_for(cluster, run.job.job, run.cell.id)
+    cell = resolver.cell(
+        run.cell.with_cuda_of(run.job.spec), Folders(root=folder, kept="", cache="")
+    )
     job = resolve(run, cell, None, resolver.facts).job
     if not any(line.strip() for line in job.expect):
         raise InputError(f"every expect of {run} is empty", "Name a line that proves the test ran.")
@@ -150,6 +157,9 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
     gpus_per_node = 0
     if job.gpus:
         gpus_per_node = gpus or job.ranks_per_node or 1
+    launches = 1
+    if CLUSTER_TYPES[cluster.type].allocation_command:
+        launches = len(project.matrix.jobs[run.job.job]) * options.repeats.get(run.job.job, 1)
     request = NodeRequest(
         cluster=cluster,
         folder=folder,
@@ -160,10 +170,12 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
         timeout=spec.timeout,
         gpus_per_node=gpus_per_node,
         environment=Variables(cluster.env, job_environment.prepend).exports(),
+        launches=launches,
     )
 
     launch = LaunchSpec(
         **msgspec.structs.asdict(spec),
+        cluster_name=str(cluster_name),
         request=request,
         platform=platform,
         planned_nodes=CLUSTER_TYPES[cluster.type].planned_nodes(request, project.folder),
@@ -172,12 +184,21 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
         rank_dependencies=dependencies,
         rank_variables=_rank_variables(job_environment, cell, cluster, job),
         rank_paths=_rank_paths(job_environment, folder),
+        kept_from_hooks=_kept_from_hooks(run.job),
     )
     if gpus is not None:
         refusal = launch.refusal(launch.planned_nodes, gpus)
         if refusal:
             raise InputError(refusal, "Lower ranks-per-node, or set share-gpus: true.")
     return launch
+
+
+def _kept_from_hooks(job: JobVariant) -> tuple[str, ...]:
+    """Name the variables that depend on a name of the sweep on which the hooks do not."""
+    hooks = f"{job.spec.before}\n{job.spec.after}"
+    unused = set(map(variable_name, job.swept)) - expressions.names_used(hooks)
+    env = job.spec.env
+    return tuple(str(name) for name in env if unused & expressions.names_used(env[name]))
 
 
 def _installs_mpich(packages: Sequence[str]) -> bool:

@@ -13,8 +13,10 @@ from pipelines.errors import InputError
 from pipelines.images.environment import (
     COMPILER_VARIABLES,
     DEPENDENCIES,
+    python_version,
     toolchain_environment,
     with_prefix,
+    with_python,
 )
 from pipelines.images.stages import Stage
 from pipelines.matrix.catalogue import Catalogue
@@ -30,7 +32,18 @@ from pipelines.support.shell import Variables
 Layer = TypeVar("Layer", bound=Common)
 
 # These say whether and where a run happens, or how its result is read. No job needs them.
-_POLICY = ("allow_failure", "runs_on", "paths", "paths_ignore", "when", "tiers", "once", "retries")
+_POLICY = (
+    "allow_failure",
+    "runs_on",
+    "paths",
+    "paths_ignore",
+    "when",
+    "tiers",
+    "once",
+    "retries",
+    "reduce",
+    "environment",
+)
 
 
 class ProjectFacts(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,14 +79,14 @@ def resolve_cell(
         system=system,
         settings=settings,
         folders=folders,
-        steps=_steps(settings, system, files),
+        steps=steps_of(settings, system, files),
         makes_own=makes_own,
         flags=_flags_of(instruments, settings),
         in_image=in_image,
     )
 
 
-def _steps(settings: Settings, system: BuildSystem, files: Collection[str]) -> dict[str, str]:
+def steps_of(settings: Settings, system: BuildSystem, files: Collection[str]) -> dict[str, str]:
     """Choose each step's command: the user's own, or else the build system's."""
     can_bootstrap = any(name in files for name in system.bootstrap_inputs)
     steps = {}
@@ -101,14 +114,16 @@ def _flags_of(instruments: Sequence[InstrumentNeeds], settings: Settings) -> Ins
 
 def resolve(run: Run, cell: CellSpec | None, image: Stage | None, facts: ProjectFacts) -> RunSpec:
     """Make the spec of a run. A job that runs on this machine has neither a cell nor an image."""
-    job = _without_policy(run.job.spec)
-    if run.cell and cell:
-        job = run.cell.render(job, cell.folders.root, cell.toolchain)
+    if cell:
+        job = run.job.spec_in(run.cell, cell.folders.root, cell.toolchain)
+    else:
+        job = run.job.spec_in(None)
+    job = replace(_without_policy(job), sweep={})
     # These keys can be set for a cell and for a job, and the job's win.
     common = merge(Common, [cell.settings, job] if cell else [job])
     # A build gets no secret, since its tree is kept.
     secrets = () if run.is_build else dict.fromkeys([*facts.secrets, *job.secrets])
-    with_artifacts = [need for need in run.needs if need.job.spec.artifacts and not need.is_build]
+    with_artifacts = [need for need in run.needs if need.job.has_artifacts and not need.is_build]
     return RunSpec(
         id=run.id,
         kind=run.job.kind.name,
@@ -164,7 +179,9 @@ def environment(
         paths = with_prefix(paths, dependencies)
     for name, entries in settings.env_prepend.items():
         paths[name] = [*entries, *paths.get(name, ())]
-    return Variables(values | settings.env | job.env, paths)
+    builds_wheel = cell.system.name == "python" or bool(job.wheel)
+    python = python_version(settings, job, builds_wheel=builds_wheel)
+    return with_python(Variables(values | settings.env | job.env, paths), python)
 
 
 def _nvcc_variables(cell: CellSpec, cxx: str) -> dict[str, str]:

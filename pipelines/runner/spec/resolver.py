@@ -55,7 +55,8 @@ class Resolver:
         """Resolve a run, with more `packages` in its image, or with no image at all."""
         if run.cell is None:
             return resolve(run, None, None, self.facts)
-        cell = self.cell(run.cell, self._engine.folders(self.tree_name(run.cell.id)))
+        folders = self._engine.folders(self.tree_name(run.cell.id))
+        cell = self.cell(run.cell.with_cuda_of(run.job.spec), folders)
         stage = self.image(run, packages) if image and cell.in_image else None
         return resolve(run, cell, stage, self.facts)
 
@@ -142,4 +143,5 @@ class Resolver:
             self._engine.toolchain,
             self._packages_of_instruments,
             partial(DependencyBuild.of, remotes=self.remotes),
+            builds_wheel=self._system.name == "python",
         )

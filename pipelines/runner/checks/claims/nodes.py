@@ -1,4 +1,4 @@
-"""Checks that a job's nodes are what its cell claims, before anything is copied to them."""
+"""Checks that a job's nodes are what its cell claims."""
 
 import shlex
 from collections.abc import Iterator
@@ -15,21 +15,31 @@ from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
 
-def check_nodes(allocation: Allocation, output: Sink, stop: Stop) -> Iterator[Evidence]:
-    """Check each real machine's devices, architecture and distro."""
+def require_machines(allocation: Allocation) -> None:
+    """Check each real machine's architecture and distro."""
     spec = allocation.spec
     assert spec.cell is not None
     if not spec.is_remote:  # containers are of the cell's own image
         return
     for node, facts in zip(allocation.nodes.nodes, allocation.facts, strict=True):
-        for device in spec.job.devices:
-            if allocation.nodes.run_on(node, f"test -e {shlex.quote(device)}", output, stop):
-                raise CannotHonour(f"the job asks for {device}, and {node.name} lacks it")
         _require_architecture(spec.cell, node, facts)
         mismatch = _other_distro(spec.cell, node, facts)
         if mismatch and not spec.request.cluster.allow_other_distro:
             fix = "Set the cluster's container or allow-other-distro, or the job's when."
             raise MachineError(mismatch, fix, category="toolchain-mismatch")
+
+
+def check_nodes(allocation: Allocation, output: Sink, stop: Stop) -> Iterator[Evidence]:
+    """Check that each real machine has a run's devices, and note one of another distro."""
+    spec = allocation.spec
+    assert spec.cell is not None
+    if not spec.is_remote:
+        return
+    for node, facts in zip(allocation.nodes.nodes, allocation.facts, strict=True):
+        for device in spec.job.devices:
+            if allocation.nodes.run_on(node, f"test -e {shlex.quote(device)}", output, stop):
+                raise CannotHonour(f"the job asks for {device}, and {node.name} lacks it")
+        mismatch = _other_distro(spec.cell, node, facts)
         if mismatch:
             yield note(mismatch)
 

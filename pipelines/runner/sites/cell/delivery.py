@@ -26,7 +26,7 @@ from pipelines.support.stop import Stop
 def programs() -> dict[str, str]:
     """Map the name of each file in bin/ to its text."""
     paths = sorted(Path(__file__).with_name("bin").iterdir())
-    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+    return {path.name: path.read_text(encoding="utf-8") for path in paths if path.is_file()}
 
 
 def inputs_of(request: ScriptRequest) -> dict[str, Value]:

@@ -2,17 +2,18 @@
 
 import base64
 import contextlib
+import dataclasses
 import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import IO
 
 from pipelines.cluster import CLUSTER_TYPES
 from pipelines.cluster.apptainer import EXPORT, Apptainer
 from pipelines.cluster.launchers import Node
+from pipelines.cluster.lifecycle import ClusterInUse
 from pipelines.cluster.nodes import (
     SECONDS_FOR_IMAGE,
     Nodes,
@@ -37,15 +38,21 @@ _DATA_FOLLOWS = "PACKED"
 
 @dataclass(frozen=True, kw_only=True)
 class Allocation:
-    """The nodes of one run, all of which have answered."""
+    """The nodes of a job in one cell, all of which have answered."""
 
     spec: LaunchSpec
+    """That of the variant whose turn it is."""
     nodes: Nodes
     facts: Sequence[Facts]
     """What each node has said of itself."""
     apptainer: Apptainer | None
     """Set if the ranks run in the cell's image, and not on the nodes' own distro."""
     requested_at: float
+
+    def for_variant(self, spec: LaunchSpec) -> "Allocation":
+        """Pass the nodes on to another variant."""
+        self.nodes.request = spec.request
+        return dataclasses.replace(self, spec=spec)
 
     def as_rank(self, script: str) -> str:
         """Wrap a script so that it runs where the ranks do, and with their paths."""
@@ -69,8 +76,8 @@ class Allocation:
 
 
 @contextlib.contextmanager
-def allocate(setup: SiteSetup, project_folder: Path, stop: Stop) -> Iterator[Allocation]:
-    """Hold the nodes that a run's spec asks for. Their hostfile is under `project_folder`."""
+def allocate(setup: SiteSetup, cluster: ClusterInUse, stop: Stop) -> Iterator[Allocation]:
+    """Hold the nodes that a run's spec asks for. The first run on a cluster starts that."""
     spec = setup.spec
     assert isinstance(spec, LaunchSpec)
     request = spec.request
@@ -78,8 +85,11 @@ def allocate(setup: SiteSetup, project_folder: Path, stop: Stop) -> Iterator[All
     activity = setup.log.activity
     activity.step = "starting nodes"
     requested_at = time.monotonic()
+    cluster.start(setup.log.output, stop)
     supplies = NodeSupplies(
-        project_folder=project_folder,
+        project_folder=cluster.folder,
+        cluster=cluster,
+        output=setup.log.output,
         engine=setup.engine,
         workspace=setup.workspace,
         preparation=inline(container_for(spec)),

@@ -6,19 +6,24 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pipelines.cluster.launchers import RANK_SCRIPT, Node
-from pipelines.cluster.mpi import OPEN_MPI, finding_script, found_in
+from pipelines.cluster.mpi import OPEN_MPI, Mpi, finding_script, found_in
+from pipelines.cluster.nodes import FOLDER_VARIABLE, require, with_marks
+from pipelines.cluster.platforms import Variable
 from pipelines.cluster.ranks import new_marker, rank_script
-from pipelines.cluster.remote import FOLDER_VARIABLE
 from pipelines.errors import CannotHonour
 from pipelines.images.environment import DEPENDENCIES
 from pipelines.runner.sites.base import Instrumentation, SiteLayout, SiteSetup
 from pipelines.runner.sites.nodes.allocation import Allocation
-from pipelines.runner.spec.launch import DEPENDENCIES_ON_NODES
+from pipelines.runner.spec.launch import DEPENDENCIES_ON_NODES, LaunchSpec
+from pipelines.runner.spec.layout import COUNTS, REPORTS
 from pipelines.support.archives import Archive, new_archive, unpack
 from pipelines.support.files import temporary_folder
+from pipelines.support.hooks import hook_script, require_success
+from pipelines.support.processes import Sink
 from pipelines.support.shell import Variables
 from pipelines.support.stop import Stop
 from pipelines.support.text import duration
@@ -29,67 +34,146 @@ INSTALL = "install"
 
 
 class Deployment:
-    """What is on a run's nodes. Nothing is sent until a command needs it."""
+    """What is on a job's nodes. The installs are sent once, and serve all the job's variants."""
 
-    def __init__(
-        self, setup: SiteSetup, allocation: Allocation, installs: Mapping[str, Sequence[Path]]
-    ) -> None:
-        """`installs` maps a folder on the nodes to the local folders that are copied into it.
-
-        One install is named INSTALL. Of several, a link of that name leads to one at a time.
-        """
+    def __init__(self, setup: SiteSetup, allocation: Allocation) -> None:
         self.setup = setup
         self.allocation = allocation
         self.layout = SiteLayout(setup.spec, setup.cell, allocation.nodes.folder, on_nodes=True)
         self.instruments = setup.instruments
-        self.marker = new_marker()
+        self.marker = ""
+        """Starts the lines of the rank's script, once `prepare` has sent that."""
         self.mpi = OPEN_MPI
         """The MPI that the command links, once `prepare` has asked."""
-        self._installs = installs
+        self.is_spent = False
+        """Whether something has happened to the nodes that makes them unfit for another run."""
+        self._mpi_by_command: dict[str, Mpi] = {}
         self._deployed_command: str | None = None
+        self._has_logged_variables = False
+        self._has_hooks = False
         self._linked_install = ""
 
-    def prepare(self, command: str, install: str, stop: Stop) -> None:
-        """Make the next launch run `command` in one of the installs."""
-        if command != self._deployed_command:
-            self._send(command, install, stop)
-            self._find_mpi(command, stop)
-        if install != self._linked_install:
-            self._link(install, stop)
+    def send(self, installs: Mapping[str, Sequence[Path]], stop: Stop) -> None:
+        """Copy the installs. Each is a folder on the nodes, made of some local folders.
 
-    def start_over(self, instruments: Instrumentation) -> None:
-        """End what a launch has left running, and have everything sent again."""
-        self.allocation.nodes.clean_up()
-        self.instruments = instruments
-        self._deployed_command = None
-
-    def _send(self, command: str, install: str, stop: Stop) -> None:
+        One install is named INSTALL. Of several, a link of that name leads to one at a time.
+        """
         allocation = self.allocation
-        is_first = not self._linked_install
-        scripts = self._rank_scripts(command, logs_variables=is_first)
-        preparation = self.instruments.preparation(self.layout)
-
+        self._linked_install = next(iter(installs))
         with temporary_folder() as dependencies:
 
             def send_to(node: Node) -> None:
                 with new_archive() as archive:
-                    self._add_installs(archive, install)
+                    self._add_installs(archive, installs)
                     archive.add_path(DEPENDENCIES_ON_NODES, dependencies)
-                    self._add_rank_script(archive, scripts[node.name])
                     allocation.nodes.put(node, archive.finish(), stop)
-                if preparation:
-                    script = allocation.as_rank(preparation)
-                    allocation.require_success("preparing the checks", node, script, stop)
 
             self._copy_dependencies_from_image(dependencies, stop)
             side_by_side(send_to, allocation.nodes.nodes)
-        self._deployed_command = command
-        self._linked_install = install
-        if is_first:
-            waited = duration(time.monotonic() - allocation.requested_at)
-            self.setup.log.note(f"# the nodes were ready after {waited}")
+        waited = duration(time.monotonic() - allocation.requested_at)
+        self.setup.log.note(f"# the nodes were ready after {waited}")
 
-    def _find_mpi(self, command: str, stop: Stop) -> None:
+    def begin_run(self, setup: SiteSetup) -> None:
+        """Pass the nodes on to another variant, or to another try of one."""
+        assert isinstance(setup.spec, LaunchSpec)
+        self.setup = setup
+        self.allocation = self.allocation.for_variant(setup.spec)
+        self.layout = replace(self.layout, spec=setup.spec)
+        self.instruments = setup.instruments
+        self._deployed_command = None
+        self._has_logged_variables = False
+
+    def prepare(self, command: str, install: str, stop: Stop) -> None:
+        """Make the next launch run `command` in one of the installs."""
+        if install != self._linked_install:
+            self._link(install, stop)
+        if command == self._deployed_command:
+            return
+        # A new marker, so that a node which still had the last script could not pass for this one.
+        self.marker = new_marker()
+        scripts = self._rank_scripts(command)
+        root = self.layout.root
+        old_files = shlex.join([f"{root}/{REPORTS}", f"{root}/{COUNTS}"])
+        reset = with_marks(root, f'kill_marked "{FOLDER_VARIABLE}=$folder"\nrm -rf {old_files}\n')
+        nodes = self.allocation.nodes.nodes
+        side_by_side(lambda node: self._write(node, RANK_SCRIPT, scripts[node], stop, reset), nodes)
+        self._prepare_instruments(stop)
+        if command not in self._mpi_by_command:
+            self._mpi_by_command[command] = self._find_mpi(command, stop)
+        self.mpi = self._mpi_by_command[command]
+        self._deployed_command = command
+
+    def start_over(self, instruments: Instrumentation) -> None:
+        """Have the next launch begin anew, with other instruments."""
+        self.instruments = instruments
+        self._deployed_command = None
+        if self.layout.has_own_container:  # there an instrument is put into every program
+            self.is_spent = True
+
+    def hook_scripts(self) -> dict[Node, dict[str, str]]:
+        """Write each node's scripts of `before` and `after`, which get the ranks' variables."""
+        spec = self.allocation.spec
+        root = self.layout.root
+        private = Variables({FOLDER_VARIABLE: f"{root}/hooks", **self.setup.secrets})
+        scripts = {}
+        for node, values in self._values_by_node().items():
+            values = {name: values[name] for name in values if name not in spec.kept_from_hooks}
+            start = spec.request.environment + Variables(values, spec.rank_paths).exports()
+            start += private.exports() + f"cd {shlex.quote(f'{root}/{INSTALL}')} || cd /\n"
+            commands = {"before": spec.rank_job.before, "after": spec.rank_job.after}
+            scripts[node] = {name: start + hook_script(commands[name] or "") for name in commands}
+        return scripts
+
+    def run_hook(self, name: str, output: Sink, stop: Stop) -> None:
+        """Run `before` or `after` on every node at once, and fail if it does on any."""
+        nodes = self.allocation.nodes
+        if name == "before":
+            scripts = self.hook_scripts()
+
+            def write_scripts(node: Node) -> None:
+                for hook, script in scripts[node].items():
+                    self._write(node, f"{hook}.sh", script, stop)
+
+            side_by_side(write_scripts, nodes.nodes)
+            self._has_hooks = True
+
+        def run_on(node: Node) -> None:
+            tag = f"[{node.name}] ".encode()
+
+            def tagged(lines: bytes) -> None:
+                output(b"".join(tag + line + b"\n" for line in lines.splitlines()))
+
+            require_success(name, nodes.run_hook(node, name, tagged, stop), node.name)
+
+        if self._has_hooks:
+            side_by_side(run_on, nodes.nodes)
+
+    def _write(self, node: Node, name: str, script: str, stop: Stop, first: str = "") -> None:
+        """Put a script in the run's folder, for its owner alone, as it has the run's secrets.
+
+        The bash `first` runs before that.
+        """
+        apptainer = self.allocation.apptainer
+        texts = {name: script}
+        if apptainer:
+            inside = f"inside-{name}"
+            texts = {inside: script, name: apptainer.inside("bash", f"{self.layout.root}/{inside}")}
+        for file, text in texts.items():
+            path = shlex.quote(f"{self.layout.root}/{file}")
+            # Nodes that share the folder all write the file, so each does it aside and renames.
+            write = f'{first}new=$(mktemp {path}.XXXXXX) && cat >"$new" && mv -f "$new" {path}'
+            feed = partial(self.allocation.nodes.feed, node, write, text, stop=stop)
+            require(f"copying {name} to {node.name}", feed)
+
+    def _prepare_instruments(self, stop: Stop) -> None:
+        allocation = self.allocation
+        preparation = self.instruments.preparation(self.layout)
+        if preparation:
+            script = allocation.as_rank(preparation)
+            prepare = partial(allocation.require_success, "preparing the checks")
+            side_by_side(lambda node: prepare(node, script, stop), allocation.nodes.nodes)
+
+    def _find_mpi(self, command: str, stop: Stop) -> Mpi:
         allocation = self.allocation
         spec = allocation.spec
         script = Variables({}, spec.rank_paths).exports()
@@ -98,9 +182,10 @@ class Deployment:
         said = allocation.require_success(
             "looking for MPI", first, allocation.as_rank(script), stop
         )
-        self.mpi = found_in(said)
+        mpi = found_in(said)
         if allocation.apptainer:  # The launcher is the node's own, and not the one in the image.
-            self.mpi = replace(self.mpi, launcher=posixpath.basename(self.mpi.launcher))
+            return replace(mpi, launcher=posixpath.basename(mpi.launcher))
+        return mpi
 
     def _link(self, install: str, stop: Stop) -> None:
         """Put an install at the one path of all, since a program may name its library's folder."""
@@ -110,21 +195,13 @@ class Deployment:
             self.allocation.require_success("changing the install", node, script, stop)
         self._linked_install = install
 
-    def _add_installs(self, archive: Archive, linked: str) -> None:
-        for name, folders in self._installs.items():
+    def _add_installs(self, archive: Archive, installs: Mapping[str, Sequence[Path]]) -> None:
+        for name, folders in installs.items():
             archive.add_folder(name)
             for folder in folders:
                 archive.add_path(name, folder)
-        if linked != INSTALL:
-            archive.add_link(INSTALL, linked)
-
-    def _add_rank_script(self, archive: Archive, script: str) -> None:
-        """Add the script, which only its owner may read, as it has the run's secrets."""
-        apptainer = self.allocation.apptainer
-        if apptainer:
-            archive.add_text("inside.sh", script, 0o600)
-            script = apptainer.inside("bash", f"{self.layout.root}/inside.sh")
-        archive.add_text(RANK_SCRIPT, script, 0o600)
+        if self._linked_install != INSTALL:
+            archive.add_link(INSTALL, self._linked_install)
 
     def _copy_dependencies_from_image(self, into: Path, stop: Stop) -> None:
         spec = self.allocation.spec
@@ -137,37 +214,41 @@ class Deployment:
             packed.seek(0)
             unpack(packed, into, made_at=DEPENDENCIES)
 
-    def _rank_scripts(self, command: str, *, logs_variables: bool) -> dict[str, str]:
-        """Write the script that starts `command` in a rank, for each node by its name."""
+    def _rank_scripts(self, command: str) -> dict[Node, str]:
+        """Write the script that starts `command` in a rank, for each node."""
         spec = self.allocation.spec
         root = self.layout.root
-        gpus_of_node = self._share_out_gpus()
-        gpu_count = self._require_enough_gpus(gpus_of_node)
-        shared = self._variables(logs_variables)
+        gpu_count = self._require_enough_gpus(self._share_out_gpus())
         private = Variables({FOLDER_VARIABLE: root, **self.setup.secrets})
+        if not self._has_logged_variables:
+            for variable in self._variables():
+                self.setup.log.note(f"# {variable.name}={variable.value} ({variable.reason})")
+            self._has_logged_variables = True
         scripts = {}
-        for node in self.allocation.nodes.nodes:
-            values = shared
-            if gpus_of_node:
-                values = {"CUDA_VISIBLE_DEVICES": ",".join(gpus_of_node[node.name]), **shared}
-            environment = Variables(values, spec.rank_paths)
-            script = rank_script(environment, private, self.marker, root, command, gpu_count)
-            scripts[node.name] = script
+        for node, values in self._values_by_node().items():
+            environment = Variables(
+                self.instruments.variables(self.layout, values), spec.rank_paths
+            )
+            scripts[node] = rank_script(environment, private, self.marker, root, command, gpu_count)
         return scripts
 
-    def _variables(self, logs_them: bool) -> dict[str, str]:
+    def _values_by_node(self) -> dict[Node, dict[str, str]]:
+        shared = {variable.name: str(variable.value) for variable in self._variables()}
+        gpus_of_node = self._share_out_gpus()
+        values = {}
+        for node in self.allocation.nodes.nodes:
+            values[node] = shared
+            if gpus_of_node:
+                values[node] = {"CUDA_VISIBLE_DEVICES": ",".join(gpus_of_node[node.name]), **shared}
+        return values
+
+    def _variables(self) -> list[Variable]:
         """Work out the variables of every rank. A platform's may depend on libfabric's version."""
         first_node = self.allocation.nodes.nodes[0]
         libfabric = self.allocation.facts[0]["libfabric"]
         versions = {"libfabric": libfabric} if libfabric else {}
-        values = {}
-        for variable in self.allocation.spec.variables(first_node, versions):
-            if variable.value is None:
-                continue
-            values[variable.name] = variable.value
-            if logs_them:
-                self.setup.log.note(f"# {variable.name}={variable.value} ({variable.reason})")
-        return self.instruments.variables(self.layout, values)
+        variables = self.allocation.spec.variables(first_node, versions)
+        return [variable for variable in variables if variable.value is not None]
 
     def _share_out_gpus(self) -> dict[str, list[str]]:
         """Give each container node its own GPUs, since they all see those of one machine."""

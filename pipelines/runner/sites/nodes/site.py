@@ -123,6 +123,8 @@ class NodesSite:
     def _deepest_cause(self, seen: PipelinesError) -> RunFailure:
         """Look behind a failure for a node that starved or was lost. Raise a machine's fault."""
         starved = self._nodes.out_of_memory() if seen.category != "oom" else []
+        if starved or seen.category == "oom":  # a container's count of kills cannot be set back
+            self.deployment.is_spent = bool(self._nodes.workspaces)
         if starved:
             cause = f"{comma_separated(starved)} ran out of memory"
             return RunFailure(cause, "Raise memory.", category="oom")

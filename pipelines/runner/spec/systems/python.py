@@ -1,0 +1,17 @@
+"""A Python project, whose own backend builds a wheel. make_wheel.py does each step."""
+
+from pipelines.runner.spec.layout import BIN
+from pipelines.runner.spec.systems.base import BuildSystem
+
+MAKE_WHEEL = f'python -I "$BUILD_DIR/../{BIN}/make_wheel.py"'
+
+PYTHON = BuildSystem(
+    name="python",
+    markers=(),  # many a pyproject.toml only configures a linter
+    programs=("python",),
+    configure=f'{MAKE_WHEEL} configure "$@"',
+    compile=f"{MAKE_WHEEL} build",
+    install=f"{MAKE_WHEEL} repair",
+    test="",
+    builds_in_copy=True,
+)
