@@ -60,97 +60,108 @@ class ProjectConfig(Model, frozen=True, kw_only=True):
     """What is built."""
 
     name: str | None = None
-    """Names a release's files. Default: the name of the source folder."""
+    """The name that a release's files start with. Default: the name of the source folder."""
     source: str = "."
-    """The folder that is built. Default: that of matrix.yaml."""
+    """The folder to build. Default: the folder of matrix.yaml."""
     system: SystemName | None = None
-    """`autotools`, `cmake`, `meson`, `make` or [`python`](wheels.md#projects-that-are-only-a-wheel).
-    When left out, they are tried in that order."""
+    """The build system: `autotools`, `cmake`, `meson`, `make` or
+    [`python`](wheels.md#projects-that-are-only-a-wheel). Default: `python` for a project that is
+    only a wheel, else the first of the others whose build file exists."""
     subfolder: str | None = None
-    """The folder in `source` that has the top build file, such as `src`. Default: its top."""
+    """The folder inside `source` that has the top build file, such as `src`. Default: `source`
+    itself."""
     in_source: bool = False
-    """True builds in a copy of the sources, for an autotools or CMake project that cannot build in
-    another folder."""
+    """Build inside a copy of the sources. Set it for an autotools or CMake project that cannot
+    build in a separate folder."""
     git: bool = False
-    """True if the build asks git for the commit or the tags."""
+    """Give the build the git repository. Set it if the build asks git for the commit or the
+    tags."""
     stamp: bool | None = None
-    """False gives builds [a commit that never changes](builds.md#a-commit-that-never-changes)."""
+    """With `git`, false shows the build [a commit that never
+    changes](builds.md#a-commit-that-never-changes), so that a new commit alone rebuilds nothing."""
 
 
 class Steps(Model, frozen=True, kw_only=True):
     """Commands that replace the build system's own."""
 
     bootstrap: str | None = None
-    """Runs in the source folder."""
+    """The command that runs before configure, such as `./autogen.sh`. It runs in the source
+    folder."""
     configure: str | None = None
-    """Runs in the build folder, as the rest do. It gets the `configure` list as `"$@"`."""
+    """The command that configures. It gets the `configure` list as `"$@"`. This step and the later
+    ones run in the build folder."""
     compile: str | None = None
-    """Builds."""
+    """The command that compiles the project."""
     install: str | None = None
-    """Fills `$INSTALL_DIR`."""
+    """The command that installs the project into `$INSTALL_DIR`."""
     test: str | None = None
-    """What a `unit` job without `run` does."""
+    """The command that runs the tests, for a `unit` job that has no `run`."""
 
 
 class Checks(Model, frozen=True, kw_only=True):
-    """The proofs that a cell is what it claims. Each is on unless set to false."""
+    """The checks that a build really used its cell's settings. Each is on unless set to false."""
 
     distro: bool | None = None
-    """Fails when `/etc/os-release` names another."""
+    """Fails if `/etc/os-release` names another distro than the cell's."""
     arch: bool | None = None
-    """With that axis declared, fails when an object or a program is for another machine."""
+    """Fails if an object or a program is for another architecture. It applies only if you declare
+    the `arch` axis."""
     cuda: bool | None = None
-    """Fails when `cuda.h` or `nvcc` has another version, no compile or link used CUDA, something
-    links another major version's runtime, or a binary lacks code for one of
+    """Fails if `cuda.h` or `nvcc` has another version, no compile or link used CUDA, something
+    links the runtime of another major version, or a binary lacks code for one of
     `cuda-architectures`."""
     compiler: bool | None = None
-    """Fails when the compiler is of another kind or version, or another one compiled a part of the
-    build or its tests."""
+    """Fails if the compiler is of another kind or version than the cell's, or if another compiler
+    built a part of the project or its tests."""
     language: bool | None = None
-    """With that axis declared, fails when a C file was compiled as the other language."""
+    """Fails if a C file was not compiled in the cell's language. It applies only if you declare the
+    `language` axis."""
     flags: bool | None = None
-    """With `cflags`, `cxxflags` or `coverage` set, fails when an object was compiled without
-    `$CC`."""
+    """Fails if an object was compiled without `$CC`, and so without the cell's flags. It applies
+    only with `cflags`, `cxxflags` or `coverage`."""
     sanitize: bool | None = None
-    """With `sanitize` set, fails when an object was not instrumented."""
+    """Fails if an object was not instrumented in a cell that sets `sanitize`."""
     objects: bool | None = None
-    """Fails when the build made no object, library or program."""
+    """Fails if the build made no object, library or program."""
     options: bool | None = None
-    """Fails when an option of `configure` reached no step, was not recognised, or was overridden
-    by the project."""
+    """Fails if an option in `configure` reached no step, was not recognised, or was overridden by
+    the project."""
 
 
 class Dependency(Model, frozen=True, kw_only=True):
     """Another project, which is built in the cell's image."""
 
     git: str | None = None
-    """Its URL, or a path from matrix.yaml."""
+    """The URL of the dependency's repository, or its path relative to matrix.yaml."""
     ref: str | None = None
-    """A branch, a tag or a commit."""
+    """The branch, tag or commit to build."""
     configure: Words = ()
-    """Arguments to its configure, cmake or meson; for Make, to make."""
+    """Arguments for the dependency's configure, cmake or meson. A Make project passes them to
+    make."""
     system: SystemName | None = None
-    """Its build system, if it has several."""
+    """The build system to use, if the dependency has several."""
     needs: Words = ()
-    """Other dependencies to build first. Else they go in the order in which they are written."""
+    """Other dependencies to build first. Without it, they are built in the order in which you list
+    them."""
 
 
 class Metric(Model, frozen=True, kw_only=True):
-    """A number that a job gives."""
+    """A number that a job measures."""
 
     match: Pattern | None = None
-    """A regular expression whose first group is the number. Without it, a benchmark's JSON is
-    read."""
+    """A regular expression whose first group is the number. Without it, the number is read from a
+    benchmark's JSON."""
     unit: str | None = None
-    """Shown after the number."""
+    """The unit to show after the number."""
     better: Literal["higher", "lower"] | None = None
-    """`higher` or `lower`. A pattern with `max-regression` needs it."""
+    """Which direction is better, `higher` or `lower`. You must set it if you use both `match` and
+    `max-regression`."""
     min: Number | None = None
-    """The least that passes."""
+    """The job fails if the measurement is below this number."""
     max: Number | None = None
-    """The most that passes."""
+    """The job fails if the measurement is above this number."""
     max_regression: Percent | None = None
-    """How much worse than in the base commit it may be."""
+    """How much worse than at the base commit the measurement may be, such as `5%`."""
 
     def objection(self, value: float) -> str | None:
         if self.min is not None and value < self.min:
@@ -164,211 +175,232 @@ class Common(Model, frozen=True, kw_only=True):
     """What both a cell and a job may set."""
 
     packages: Words = ()
-    """[What to install](images.md#packages): `pkgconfig(jansson)` and the like, a name from the
-    catalogue, or the distro's own name."""
+    """[Packages to install](images.md#packages). Give a need such as `pkgconfig(jansson)`, a name
+    from the catalogue, or the distro's own name."""
     setup: tuple[str, ...] = ()
-    """Commands run as root while the image is built, with `CC`, `CXX` and `CUDA_HOME` set."""
+    """Commands to run as root while the image is built. `CC`, `CXX` and `CUDA_HOME` are set."""
     setup_files: tuple[str, ...] = ()
-    """Files, folders or globs to put in the working folder of `setup`."""
+    """Files, folders or globs to copy into the folder in which `setup` runs."""
     setup_secrets: VariableNames = ()
-    """Variables of the host that `setup` may read, and that no layer of the image keeps."""
+    """Names of your environment variables that `setup` may read. No layer of the image keeps
+    them."""
     dependencies: dict[str, Dependency] = {}
     """[Other projects](dependencies.md) to build into the image, each with `git` and `ref`."""
     nvcc: bool | None = None
-    """True if the cell, or the job, [compiles .cu files](cuda.md)."""
+    """Install nvcc, to [compile .cu files](cuda.md)."""
     cuda_packages: Words = ()
-    """[More parts of CUDA](cuda.md#the-toolkit), such as `nvml`, `cublas` or `nccl==2.27.3`."""
+    """[More parts of CUDA](cuda.md#the-toolkit) to install, such as `nvml`, `cublas` or
+    `nccl==2.27.3`."""
     python: str | None = None
-    """[The Python](wheels.md#the-interpreter) to put first on `PATH`, such as `3.12`."""
+    """[The version of Python](wheels.md#the-interpreter) to install and put first on `PATH`, such
+    as `3.12`."""
     python_packages: tuple[str, ...] = ()
-    """Requirements to install for that Python, such as `numpy>=2`."""
+    """Python packages to install, written as for pip, such as `numpy>=2`."""
     env: Environment = {}
-    """Variables, with literal values."""
+    """Environment variables to set. A `$NAME` in a value is not expanded."""
     user: UserName | None = None
-    """[The user](images.md#containers) who builds and tests, with a home folder. Default: root."""
+    """[The user](images.md#containers) who builds and tests. The user gets a home folder. Default:
+    root."""
     shm_size: Size | None = None
     """The size of `/dev/shm`. Default: 1g."""
     capabilities: Capabilities = ()
-    """Linux capabilities to add, such as `IPC_LOCK`. Every container has `SYS_NICE` for NUMA and
-    `SYS_PTRACE` for shared-memory transports."""
+    """Linux capabilities to add, such as `IPC_LOCK`. Every container already has `SYS_NICE` for
+    NUMA and `SYS_PTRACE` for shared-memory transports."""
     network: Network | None = None
-    """`false` takes [the network](builds.md#the-network) away. `pinned` is your word that all that
-    is fetched is pinned, so that the run may be cached."""
+    """`false` turns [the network](builds.md#the-network) off. `pinned` promises that every download
+    is pinned by a hash or a commit, so that the run can be cached."""
     timeout: Duration | None = None
     """The limit on each run. Default: 1h."""
     memory: Size | None = None
-    """The limit on each run, such as 4g."""
+    """The memory limit of each run, such as 4g."""
     allow_failure: SwitchOrText | None = None
-    """True, or the reason. A value that means no, such as `never`, `0` or an empty one, allows
-    nothing."""
+    """Report a failure without failing the command or the gate. Write true, or the reason. A value
+    that means no, such as `never`, `0` or an empty one, counts as false."""
     runs_on: tuple[str, ...] | None = None
-    """[The runner's labels](github.md#runners). A later list replaces an earlier one."""
+    """[The labels of the GitHub runner](github.md#runners) to use. A later list replaces an earlier
+    one."""
 
 
 class Settings(Common, frozen=True, kw_only=True):
     """How a cell is built."""
 
     image: str | None = None
-    """The base image."""
+    """The base image, in place of the distro's."""
     family: Family | None = None
-    """Whether the base image has `apt` (the default) or `dnf`."""
+    """The base image's package manager, `apt` or `dnf`. Default: that of the distro; for an image
+    of your own, `apt`."""
     dockerfile: str | None = None
-    """A Dockerfile that makes the base image."""
+    """A Dockerfile that builds the base image. Use it instead of `image`."""
     build_args: Environment = {}
     """Values for the `ARG` lines of `dockerfile`."""
     distro_setup: tuple[str, ...] = ()
-    """Like `setup`, but run [before the compiler and CUDA are installed](images.md#setup), and so
-    only once for each distro."""
+    """Commands like `setup`, but they run [before the compiler and CUDA are
+    installed](images.md#setup), and so only once for each distro."""
     setup_key: tuple[str, ...] = ()
-    """Commands run on the host, whose output joins the image's hash."""
+    """Commands that run on your machine. The image is rebuilt when their output changes."""
     cc: str | None = None
-    """A C compiler that the image or `setup` provides."""
+    """A C compiler of your own, which the image or `setup` must provide. Set `cxx` too."""
     cxx: str | None = None
     """The C++ compiler that goes with `cc`."""
     cuda_home: str | None = None
-    """Where the image has CUDA. None is then installed."""
+    """The folder of a CUDA Toolkit that the image already has. `pipelines` then installs none."""
     coverage: bool | None = None
-    """True [measures line coverage](reports.md#coverage)."""
+    """[Measure line coverage](reports.md#coverage)."""
     sanitize: Annotated[tuple[Sanitizer, ...], Split] = ()
-    """[Sanitizers](checks.md#sanitizers): any of `address`, `undefined`, `thread` and `leak`."""
+    """[Sanitizers](checks.md#sanitizers) to build with: any of `address`, `undefined`, `thread` and
+    `leak`."""
     cuda_architectures: Gpus = ()
     """[The GPUs to compile for](cuda.md#architectures), such as `[80, 90]`. It implies `nvcc`."""
     configure: Words = ()
-    """Arguments to configure, cmake or meson; for Make, to make."""
+    """Arguments for configure, cmake or meson. A Make project passes them to make."""
     cflags: Words = ()
-    """For C and C++, after the build system's own."""
+    """Flags for the C and C++ compilers. They come after the build system's own."""
     cxxflags: Words = ()
-    """For C++ only."""
+    """Flags for the C++ compiler only."""
     cudaflags: Words = ()
-    """For nvcc."""
+    """Flags for nvcc."""
     ldflags: Words = ()
-    """For each link."""
+    """Flags for every link."""
     env_prepend: dict[VariableName, tuple[str, ...]] = {}
-    """Entries put before a path variable."""
+    """Folders to put at the front of a search path, as in `PATH: [/opt/tool/bin]`."""
     steps: Steps = Steps()
-    """Replaces [the build system's commands](builds.md)."""
+    """Your own commands, in place of [those of the build system](builds.md)."""
     checks: Checks = Checks()
-    """Turns off [a check on the cell](builds.md#a-cell-is-what-it-claims)."""
+    """Set an entry to false to turn off one of [the checks on the
+    cell](builds.md#a-cell-is-what-it-claims)."""
     versions: dict[str, str] = {}
-    """Library versions, for [platform rules](multi-node.md#platform-rules)."""
+    """The versions of libraries, for [platform rules](multi-node.md#platform-rules) that depend on
+    them."""
 
 
 class Override(Settings, frozen=True, kw_only=True):
     """Settings for the cells that a selector matches."""
 
     when: SelectorSpec
-    """A selector of the cells that get these settings."""
+    """A selector that chooses the cells which get these settings."""
 
 
 class Exclusion(Model, frozen=True, kw_only=True):
     """Cells that the project leaves out."""
 
     when: SelectorSpec
-    """A selector of the cells to drop."""
+    """A selector that chooses the cells, or the combinations of a sweep, to drop."""
     reason: str | None = None
-    """Shown beside each dropped cell."""
+    """The reason to show beside each dropped cell."""
 
 
 class Tier(Model, frozen=True, kw_only=True):
     """A named set of cells."""
 
     cells: tuple[SelectorSpec, ...] | None = None
-    """Rows. Each is a small product, in which an axis that is left out takes its first value."""
+    """A list of rows. A row is a selector, and adds every combination of the values that it
+    matches. An axis that the row leaves out takes its first value."""
     extends: str | None = None
-    """Another tier, whose cells before its reduction are in this one too."""
+    """Another tier, whose cells this one includes. The other tier's `reduce` does not apply."""
     reduce: Literal["pairwise"] | None = None
-    """`pairwise` keeps a small, fixed set that has every pair of values, and leaves no job
-    without a cell."""
+    """`pairwise` keeps a small set of cells in which every pair of values still occurs, and in
+    which every job still has a cell. The set is the same on every run."""
     keep: tuple[SelectorSpec, ...] = ()
-    """Selectors of cells that `reduce` must keep."""
+    """Selectors for cells that `reduce` must not drop."""
 
 
 class Variant(Common, frozen=True, kw_only=True):
     """The keys of a job, each of which a variant may set too."""
 
     run: str | None = None
-    """The command. Without it, `unit` and a job with `valgrind` or `compute-sanitizer` run the
-    build system's tests, and fail if there are none."""
+    """The command to run. Without it, `unit` and any job with `valgrind` or `compute-sanitizer` run
+    the build system's tests, and fail if there are none."""
     nox: str | None = None
-    """A nox session instead, on the host and in no cell. It passes only if nox reports that it
-    ran."""
+    """Run this nox session instead of a command. It runs on your machine, outside any cell, and
+    passes only if nox reports that it ran."""
     valgrind: bool | None = None
-    """True runs the project's programs [under memcheck](checks.md#valgrind)."""
+    """Run the project's programs [under valgrind's memcheck](checks.md#valgrind)."""
     compute_sanitizer: Annotated[tuple[GpuCheck, ...], Split] = ()
-    """Runs them [under these tools](cuda.md#compute-sanitizer): any of `memcheck`, `racecheck`,
-    `initcheck` and `synccheck`."""
+    """Run the project's programs [under compute-sanitizer](cuda.md#compute-sanitizer), with any of
+    `memcheck`, `racecheck`, `initcheck` and `synccheck`."""
     compute_sanitizer_options: Words = ()
-    """More options for that tool, such as `--leak-check full`."""
+    """More options for compute-sanitizer, such as `--leak-check full`."""
     analyse: str | None = None
-    """Runs [a static analyser](checks.md#analysers) instead: `clang-tidy` or `cppcheck`."""
+    """Run [a static analyser](checks.md#analysers) instead of a command: `clang-tidy` or
+    `cppcheck`."""
     consumer: bool | None = None
-    """True makes it [a user of the install](checks.md#the-install), which sees nothing else."""
+    """[Test the installed files](checks.md#the-install) as a user of the library would. The job
+    gets no build folder."""
     wheel: SwitchOrText | None = None
-    """True [builds the project's wheel](wheels.md) and installs it, for `run` to test. Or the
-    folder of its pyproject.toml."""
+    """[Build the project's Python wheel](wheels.md) and install it, for `run` to test. Write true,
+    or the folder that has pyproject.toml."""
     wheel_name: str | None = None
-    """Another name for the wheel's project, such as one for each CUDA version."""
+    """Another project name for the wheel, such as one for each CUDA version."""
     abi: bool | None = None
-    """True compares the shared libraries with [those of the last release](releases.md#the-abi)."""
+    """Compare the ABI of the shared libraries with [that of the last
+    release](releases.md#the-abi)."""
     diff: bool | None = None
-    """True gives it [the git repository](checks.md#checks-of-the-diff), and the base commit in
+    """Give the job [the git repository](checks.md#checks-of-the-diff), and the base commit in
     `$PIPELINES_BASE`."""
     needs: Words | None = None
-    """Jobs in the same cell, or the one run of a `once` or nox job. Default: `[build]`, but none
-    with `diff`."""
+    """Jobs that must pass first, in the same cell. A `once` or nox job counts for every cell.
+    Default: `[build]`, but nothing for a job with `diff`, `nox`, `wheel` or `abi`."""
     when: SelectorSpec = {}
-    """A selector of the cells in which it runs."""
+    """A selector that chooses the cells in which the job runs. Default: all."""
     tiers: Words | None = None
-    """The tiers in which it runs. Default: all."""
+    """The tiers in which the job runs. Default: all."""
     once: bool | None = None
-    """True runs it in one cell: the first chosen one that matches and is not allowed to fail, if
-    there is one. No cell's `allow-failure` applies to it."""
+    """Run the job in one cell only. Use it for lint and other jobs whose result does not depend on
+    the compiler. A cell's `allow-failure` does not apply to such a job."""
     sweep: dict[str, tuple[str, ...]] = {}
-    """Names, each with a list of values. The job [runs for each combination](hardware.md#sweeps),
-    and `{{ name }}` gives the value."""
+    """Names, each with a list of values. The job [runs once for each
+    combination](hardware.md#sweeps), and `{{ name }}` gives the value."""
     reduce: Literal["pairwise"] | None = None
-    """`pairwise` keeps only enough of the sweep's combinations to have every pair of values."""
+    """`pairwise` runs only enough of the sweep's combinations to cover every pair of values."""
     before: str | None = None
-    """A command that [runs first](hardware.md#starting-and-stopping-things), on each node."""
+    """A command to [run before the job's own](hardware.md#starting-and-stopping-things), in its
+    container or on each of its nodes."""
     after: str | None = None
-    """A command that runs last, on each node, whatever happened."""
+    """A command to run after the job's own, even if the job failed or was interrupted."""
     environment: str | None = None
     """The GitHub environment whose reviewers must [approve the run](hardware.md#approval)."""
     expect: tuple[str, ...] = ()
-    """Each is a part of some line that it must print."""
+    """Text that the job must print. Each item must occur within one line of the output."""
     metrics: dict[str, Metric] = {}
-    """[Numbers that it gives](metrics.md), with their limits."""
+    """[Measurements](metrics.md) to read from the job's output, with their limits."""
     artifacts: tuple[str, ...] = ()
-    """Globs to keep. Each must match. Jobs that need this one find them in their own folder."""
+    """Globs of files to keep. The job fails if a glob matches nothing. Jobs that need this one find
+    the files in their own folder."""
     coverage_file: str | None = None
-    """A Cobertura report that it writes, to join [the coverage](reports.md#coverage)."""
+    """A Cobertura file that the job writes, to add to [the coverage
+    report](reports.md#coverage)."""
     paths: tuple[str, ...] | None = None
-    """With `paths-ignore`, replaces the top-level [path filters](github.md#path-filters)."""
+    """Run the job only if one of these paths changed. A job that sets `paths` or `paths-ignore`
+    uses neither of the top-level [path filters](github.md#path-filters)."""
     paths_ignore: tuple[str, ...] | None = None
-    """Changes that do not start it."""
+    """Changes to these paths do not start the job."""
     secrets: tuple[VariableName, ...] = ()
-    """[Variables passed to it, and masked](reports.md#secrets)."""
+    """Names of [environment variables to pass to the job](reports.md#secrets) and mask in its
+    output."""
     split: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None
-    """[Deals its tests out](reports.md#splitting-a-suite) to this many runs."""
+    """[Split the job's tests](reports.md#splitting-a-suite) into this many runs."""
     list_tests: str | None = None
-    """With `split`, for a `run` that reads `$PIPELINES_TESTS`: a command that prints the tests."""
+    """A command that prints the names of the tests, one on each line. `split` needs it if your
+    `run` reads `$PIPELINES_TESTS`."""
     retries: Annotated[int, msgspec.Meta(ge=0, le=10)] | None = None
-    """Tries after a failure. A pass on one is reported as flaky."""
+    """How many more times to try after a failure, up to 10. A run that passes on a retry is
+    reported as flaky."""
     gpus: Literal["all"] | None = None
-    """`all` gives it the engine's GPUs. With none it is skipped, exit 3."""
+    """`all` gives the job the machine's GPUs. If there is none, the job is skipped and the exit
+    status is 3."""
     devices: Devices = ()
-    """The engine's devices that it needs, such as `/dev/infiniband`. If one is missing it is
-    skipped, exit 3."""
+    """Devices to pass to the job, such as `/dev/infiniband`. If one is missing, the job is skipped
+    and the exit status is 3."""
     share_gpus: bool | None = None
-    """True allows more ranks than GPUs on a node."""
+    """Allow more ranks than GPUs on a node."""
     nodes: Count | None = None
     """How many [nodes](multi-node.md) it runs on."""
     ranks_per_node: Count | None = None
-    """Default: 1, or a hostfile's slots."""
+    """How many ranks to start on each node. Default: 1, or the slots in the hostfile."""
     cluster: str | None = None
-    """Where its nodes come from. Default: containers."""
+    """The cluster that provides the nodes. Default: containers on your engine."""
     mpi_options: Words = ()
-    """For the launcher, after the cluster's."""
+    """Options for the MPI launcher. They come after the cluster's."""
 
 
 INSTRUMENT_KEYS = ("valgrind", "compute-sanitizer")
@@ -379,89 +411,94 @@ class JobConfig(Variant, frozen=True, kw_only=True):
     """Something that runs in cells, besides the build."""
 
     variants: Annotated[dict[str, Variant], Named] = {}
-    """Named runs, each of which may set any other key. `needs`, `tiers` and filters replace the
-    job's; other lists append."""
+    """Named variants of the job. Each runs separately, and may set any other key of the job."""
 
 
 class Cluster(Model, frozen=True, kw_only=True):
     """A source of nodes."""
 
     type: Literal["containers", "ssh", "slurm"]
-    """`containers`, `ssh` or `slurm`."""
+    """Where the nodes come from: `containers`, `ssh` or `slurm`."""
     before: str | None = None
-    """A command that [starts the machines](hardware.md#starting-and-stopping-things). It runs
-    beside matrix.yaml."""
+    """A command that [starts the machines](hardware.md#starting-and-stopping-things). It runs on
+    your machine, in the folder of matrix.yaml."""
     after: str | None = None
-    """A command that stops them, whatever happened."""
+    """A command that stops the machines. It runs even if a job failed or was interrupted."""
     platform: str | None = None
-    """An instance type, for [platform rules](multi-node.md#platform-rules)."""
+    """The nodes' instance type, which selects the [platform
+    rules](multi-node.md#platform-rules)."""
     env: Environment = {}
-    """Variables for the launcher and the ranks. A job's own win."""
+    """Environment variables for the launcher and the ranks. A job's own `env` overrides them."""
     mpi_options: Words = ()
-    """For the launcher."""
+    """Options for the MPI launcher."""
     versions: dict[str, str] = {}
-    """Library versions, for platform rules."""
+    """The versions of libraries on the nodes, for platform rules that depend on them."""
     gpus_per_node: Count | None = None
-    """Default: the platform's, else what `nvidia-smi` lists."""
+    """How many GPUs each node has. Default: the platform's number, else as many as `nvidia-smi`
+    lists."""
     start_timeout: Duration | None = None
-    """How long nodes may take to answer. Default: 60s."""
+    """How long to wait for the nodes to answer. Default: 60s."""
     allow_other_distro: bool = False
-    """SSH and Slurm: unless true, a node that is not the cell's distro is an error."""
+    """SSH and Slurm: accept nodes that run another distro than the cell. By default that is an
+    error."""
     directory: str | None = None
-    """SSH and Slurm: where the files go, shared or not. Default: `/tmp`."""
+    """SSH and Slurm: the folder on the nodes that the files are copied to. It may be shared or
+    local. Default: `/tmp`."""
     container: Literal["apptainer"] | None = None
     """SSH and Slurm: `apptainer` runs each rank in [the cell's image](multi-node.md#apptainer)."""
     hostfile: str | None = None
-    """SSH: a file with lines of `name`, `name slots=4` or `name:4`."""
+    """SSH: a file that lists the hosts, one on each line, as `name`, `name slots=4` or `name:4`."""
     ssh_options: Words = ()
-    """SSH and Slurm: arguments to ssh. Host keys must be known, and no password is asked for."""
+    """SSH and Slurm: more arguments for ssh. The host keys must already be known, and ssh never
+    asks for a password."""
     login: str | None = None
-    """Slurm: run its commands on this host, over ssh."""
+    """Slurm: a login node on which to run Slurm's commands, over ssh."""
     launcher: Literal["srun", "mpirun"] | None = None
-    """Slurm: `srun` or `mpirun`."""
+    """Slurm: `srun` or `mpirun`. Default: `srun`, or `mpirun` if there are `mpi-options`."""
     partition: str | None = None
-    """Slurm: for sbatch."""
+    """Slurm: the partition to submit to."""
     queue_timeout: Duration | None = None
-    """SSH and Slurm: how long to wait for nodes that are in use. Default: 30m. The job's `timeout`
-    counts only the run."""
+    """SSH and Slurm: how long to wait for nodes that are in use. The wait does not count towards
+    the job's `timeout`. Default: 30m."""
     slurm_options: Words = ()
-    """Slurm: more arguments to sbatch."""
+    """Slurm: more arguments for sbatch."""
 
 
 class TriageRule(Model, frozen=True, kw_only=True):
     """A kind of line that explains a failure."""
 
     category: Category
-    """What kind of failure such a line tells of."""
+    """The kind of failure that a matching line indicates."""
     match: tuple[Pattern, ...]
-    """Regular expressions, any of which may match a line."""
+    """Regular expressions. The rule applies to a line that any of them matches."""
     hint: str | None = None
-    """Shown with the line."""
+    """Advice to show with the line."""
     rank: Literal["cause", "failure", "symptom"] = "cause"
-    """`cause` (the default), `failure` or `symptom`."""
+    """`cause` (the default), `failure` or `symptom`. A `cause` is blamed first, and a `symptom`
+    last."""
 
 
 class TriageConfig(Model, frozen=True, kw_only=True):
     """Rules for reading logs."""
 
     rules: tuple[TriageRule, ...] = ()
-    """Tried before the built-in rules."""
+    """Your own rules, which are tried before the built-in ones."""
     noise: tuple[Pattern, ...] = ()
-    """Regular expressions of lines that are never blamed."""
+    """Regular expressions for lines that must never be blamed for a failure."""
 
 
 class Thresholds(Model, frozen=True, kw_only=True):
     """The limits that the gate applies."""
 
     min_coverage: Percent | None = None
-    """The least share of all lines that must have run."""
+    """The lowest line coverage that passes, as a percentage of all lines."""
     min_changed_coverage: Percent | None = None
-    """The same, of the changed lines."""
+    """The lowest line coverage that passes, as a percentage of the changed lines."""
     max_coverage_drop: Percent | None = None
-    """How many points the total may fall below the baseline's."""
+    """How many percentage points the total coverage may fall below the baseline's."""
     max_new_findings: Annotated[int, msgspec.Meta(ge=0, le=100_000)] | None = None
-    """How many [findings](checks.md#findings) the baseline may lack. With it, an analyser's old
-    findings fail no run."""
+    """How many [findings](checks.md#findings) are allowed that the baseline does not have. If you
+    set it, an analyser's old findings no longer fail a run."""
 
     @property
     def compares(self) -> bool:
@@ -489,82 +526,89 @@ class GitHub(Model, frozen=True, kw_only=True):
     """How the workflows are rendered."""
 
     branches: tuple[str, ...] = ("main",)
-    """Where pushes run. Only those that are named in full, and not by a pattern, push images.
-    Default: `[main]`."""
+    """The branches on which a push starts CI. Only a branch that is named in full, and not by a
+    pattern, may push images. Default: `[main]`."""
     tiers: GitHubTiers = GitHubTiers()
-    """A tier for `pull-request`, `push`, `schedule` and `merge-queue`. Default: the first; for the
-    merge queue, that of `push`."""
+    """The tier to run for each of `pull-request`, `push`, `schedule` and `merge-queue`. Default:
+    the first tier; the merge queue uses the tier of `push`."""
     schedule: str | None = None
-    """A cron line. Scheduled runs refresh their images."""
+    """When to run on a schedule, as a cron line. Scheduled runs refresh their images."""
     max_jobs: Count = 20
-    """Up to 256. Default: 20."""
+    """The most GitHub jobs to spread the runs over, up to 256. Default: 20."""
     runs_on: Words = ()
-    """The labels of the runner for the plan, the gate, and every run that names none. Default:
-    GitHub's hosted ones."""
+    """The labels of the runner for the plan, the gate, and every run that has no `runs-on` of its
+    own. Default: GitHub's hosted runners."""
     fork_runners: Words = ()
-    """Labels that a fork's pull request may use, besides the standard `ubuntu-*` ones."""
+    """Runner labels that a pull request from a fork may use, besides the standard `ubuntu-*`
+    ones."""
     enterprise_server: bool = False
-    """True renders for [GitHub Enterprise Server](github.md#private-code-and-servers)."""
+    """Write the workflows for [GitHub Enterprise Server](github.md#private-code-and-servers)."""
     install: Words = ()
-    """Arguments to `pip install`, run beside matrix.yaml, that
-    [install pipelines](github.md#what-the-jobs-install). Default: the git URL and commit that you
-    installed."""
+    """The arguments with which `pip install` [installs pipelines](github.md#what-the-jobs-install).
+    It runs in the folder of matrix.yaml. Default: the git URL and commit that you installed."""
     known_hosts: tuple[str, ...] = ()
-    """Lines of ssh's `known_hosts`, for an `install` from a `git+ssh://` host other than GitHub."""
+    """Lines for ssh's `known_hosts`. You need them if `install` uses a `git+ssh://` host other than
+    GitHub."""
     registry: SwitchOrText | None = None
-    """Where images are shared, with the secrets `PIPELINES_REGISTRY_USER` and
-    `PIPELINES_REGISTRY_TOKEN`; or `none`. Default: GitHub's own."""
+    """The registry in which images are shared, or `none`. Its login comes from the secrets
+    `PIPELINES_REGISTRY_USER` and `PIPELINES_REGISTRY_TOKEN`. Default: GitHub's own, or none with
+    `enterprise-server`."""
     workflows: Words = ()
-    """[Your own workflows](github.md#your-other-workflows), such as `windows.yml`, which the CI
-    workflow calls and the gate waits for."""
+    """[Your own workflows](github.md#your-other-workflows), such as `windows.yml`. The CI workflow
+    calls them, and the gate waits for them."""
     comment: bool = True
-    """False leaves out the comment on pull requests."""
+    """False turns off the comment on pull requests."""
     pins: dict[str, str] = {}
-    """An action's commit, as in `actions/checkout: "<40 hex digits> v7.0.1"`."""
+    """Other commits to pin actions to, as in `actions/checkout: "<40 hex digits> v7.0.1"`."""
 
 
 class ReleaseConfig(Model, frozen=True, kw_only=True):
     """How releases are cut."""
 
     version_file: tuple[str, ...] = ()
-    """[The files that hold the version](releases.md#version-files). Default: the tag alone has
-    it."""
+    """[The files that hold the version](releases.md#version-files). Without it, only the tag has
+    the version."""
     version_pattern: tuple[Pattern, ...] = ()
-    """For any other file: regular expressions with the group `version`, or `major`, `minor` and
-    `patch`."""
+    """Regular expressions that find the version in a file of an unknown format. They need the group
+    `version`, or the groups `major`, `minor` and `patch`."""
     commit: bool = True
-    """False tags HEAD and commits nothing, for a protected branch."""
+    """False tags HEAD and commits nothing. Use it if the branch is protected."""
     tag: tuple[TagForm, ...] = ("v{{ version }}",)
-    """The form of a new tag. In a list, the later forms are those of older tags, and may have `*`.
-    A trailing `-1` is read as a package revision. Default: `v{{ version }}`."""
+    """The form of a new tag. In a list, the later forms describe older tags, and may contain `*`. A
+    trailing `-1` is read as a package revision. Default: `v{{ version }}`."""
     tier: str | None = None
-    """The tier that must pass. Default: the first."""
+    """The tier that must pass before a release. Default: the first."""
     branches: tuple[str, ...] = ("main", "master", "**[0-9].[0-9]+.x", "release/**")
-    """Default: `main`, `master`, `release/**`, and names that end in `X.Y.x`."""
+    """The branches from which you may release. Default: `main`, `master`, `release/**`, and names
+    that end in `X.Y.x`."""
     prefixes: dict[CommitKind, Words] = {}
-    """Replaces [a kind's prefixes](releases.md#the-version), as in `feature: [feat, add]`."""
+    """Your own [prefixes for a kind of commit](releases.md#the-version), in place of the usual
+    ones, as in `feature: [feat, add]`."""
     subjects: Literal["prefixed", "any"] = "prefixed"
-    """`any` lets a subject go without a known prefix, and groups the notes by subsystem."""
+    """`any` accepts commit subjects that have no known prefix, and groups the release notes by
+    subsystem. Default: `prefixed`."""
     changelog: SwitchOrText | None = None
-    """A file, or false. Default: `CHANGELOG.md`; none with `notes-from`."""
+    """The changelog to update, or false for none. Default: `CHANGELOG.md`, or none with
+    `notes-from`."""
     notes_from: str | None = None
-    """A file that you write, which must have a `#` heading with the version."""
+    """A file of release notes that you write yourself. It must have a `#` heading with the
+    version."""
     dev_version: bool = True
-    """False leaves out the commit of the next development version."""
+    """False skips the commit that sets the next development version."""
     binaries: bool = True
-    """False leaves out the tarball of each cell."""
+    """False ships no tarball of each cell's installed files."""
     packages: Annotated[tuple[PackageKind, ...], Split] = ()
-    """[Distro packages](releases.md#distro-packages) to add."""
+    """[Distro packages](releases.md#distro-packages) to build and ship."""
     jobs: Words = ()
-    """Jobs whose `artifacts` join the release."""
+    """Jobs whose `artifacts` or wheels are shipped with the release."""
     sign: bool = False
-    """True signs the tag."""
+    """Sign the tag."""
     signoff: bool = False
-    """True adds `Signed-off-by`, and has `commits` require it."""
+    """Add `Signed-off-by` to the release's commits, and make `commits` require it."""
     publish: bool = False
-    """True publishes the GitHub release, rather than leave a draft."""
+    """Publish the release on GitHub. By default it is left as a draft."""
     pypi: bool = False
-    """True [uploads the wheels and the sdist](wheels.md#uploading-to-pypi) to PyPI."""
+    """[Upload the wheels and the sdist](wheels.md#uploading-to-pypi) to PyPI."""
     environment: str | None = None
     """The GitHub environment whose reviewers must [approve publishing](hardware.md#approval)."""
 
@@ -573,35 +617,38 @@ class Config(Model, frozen=True, kw_only=True):
     """A whole matrix.yaml."""
 
     version: Count = FORMAT_VERSION
-    """The format's version, 1."""
+    """The version of this file's format, which is 1."""
     project: ProjectConfig = ProjectConfig()
-    """[What is built](matrix.md#project)."""
+    """[Where the sources are](matrix.md#project), and which build system they use."""
     settings: Settings = Settings()
-    """[Settings](matrix.md#settings) for every cell."""
+    """[Settings](matrix.md#settings) that apply to every cell."""
     axes: dict[str, Annotated[dict[str, Settings], Named]] = {}
-    """Each [axis](matrix.md#axes), with a list of its values, or a map from each value to its
-    settings."""
+    """The [axes](matrix.md#axes) of the matrix. Each has a list of values, or a map from each value
+    to its settings."""
     overrides: tuple[Override, ...] = ()
-    """Settings, each with a `when` that [selects](matrix.md#selectors) their cells."""
+    """More settings, each with a `when` that [selects](matrix.md#selectors) the cells that get
+    them."""
     exclude: tuple[Exclusion, ...] = ()
-    """Cells to drop, each with a `when` and, if you like, a `reason`."""
+    """Cells to drop. Each entry has a `when`, and may have a `reason`."""
     tiers: Annotated[dict[str, Tier], Named] = {}
-    """[Named sets of cells](matrix.md#tiers). The first is what `--matrix` runs."""
+    """[Named sets of cells](matrix.md#tiers). `--matrix` runs the first one."""
     jobs: Annotated[dict[str, JobConfig], Named] = {}
-    """[What runs](matrix.md#jobs) besides the build."""
+    """[The tests and checks](matrix.md#jobs) to run besides the build."""
     paths: tuple[str, ...] | None = None
-    """[Path filters](github.md#path-filters): only a change to these starts a job."""
+    """[Path filters](github.md#path-filters). If you set them, only a change to these paths starts
+    a job."""
     paths_ignore: tuple[str, ...] | None = None
-    """Changes that start no job."""
+    """Changes to these paths start no job."""
     secrets: tuple[VariableName, ...] = ()
-    """[Variables passed to every job but the build, and masked](reports.md#secrets)."""
+    """Names of [environment variables to pass to every job](reports.md#secrets) but the build, and
+    to mask in the output."""
     clusters: dict[str, Cluster] = {}
-    """Where [jobs with nodes](multi-node.md#clusters) can run."""
+    """The machines on which [multi-node jobs](multi-node.md#clusters) can run."""
     triage: TriageConfig = TriageConfig()
-    """The project's own [rules for reading logs](reports.md#triage)."""
+    """Your own [rules for finding the cause of a failure](reports.md#triage) in a log."""
     report: Thresholds = Thresholds()
-    """[Limits on coverage and findings](reports.md#coverage), past which the gate fails."""
+    """[Limits on coverage and findings](reports.md#coverage), which the gate enforces."""
     github: GitHub = GitHub()
-    """For [the rendered workflows](github.md)."""
+    """Options for [the GitHub workflows](github.md)."""
     release: ReleaseConfig | None = None
-    """How [releases](releases.md) are cut."""
+    """Options for [releases](releases.md)."""

@@ -6,7 +6,7 @@ from pipelines.tasks.command import Number, Option, Repeatable, Switch, TaskBase
 class FileFlag(TaskBase):
     """The flag that names the matrix.yaml to read."""
 
-    file = Option("PATH", "The matrix.yaml. Default: in this folder or above it.")
+    file = Option("PATH", "The matrix.yaml to read. Default: the one in this folder or above it.")
 
 
 class JsonFlag(TaskBase):
@@ -18,70 +18,70 @@ class JsonFlag(TaskBase):
 class EngineFlag(TaskBase):
     """The flag that chooses the engine."""
 
-    engine = Option("NAME", "docker (default), or host for this machine's own compilers.")
+    engine = Option("NAME", "docker (the default), or host to use this machine's own compilers.")
 
 
 class PullFlag(TaskBase):
     """The flag of a task that may need to pull a base image."""
 
-    no_pull = Switch("Ask no registry for an image. Also: PIPELINES_NO_PULL=1.")
+    no_pull = Switch("Never pull an image. Also: PIPELINES_NO_PULL=1.")
 
 
 class ImageFlags(PullFlag):
     """The flags of a task that may build images."""
 
-    registry = Option("HOST/NAME", "Where built images are shared. Also: PIPELINES_REGISTRY.")
+    registry = Option("HOST/NAME", "The registry that shares images. Also: PIPELINES_REGISTRY.")
 
 
 class ParallelFlag(TaskBase):
     """The flag that limits how much work is done in parallel."""
 
-    parallel = Number("N", "The budget of cores. Default: all that we may use.")
+    parallel = Number("N", "How many cores to use in all. Default: every available core.")
 
 
 class CellFlags(TaskBase):
     """The flags that choose among the cells of a tier."""
 
-    matrix = Switch("Every cell of the first tier.")
-    only = Repeatable("GLOB", "Cells whose id matches. Repeatable.")
-    where = Repeatable("AXIS=SELECTOR", "Cells that match, such as cuda='>=13'. Repeatable.")
+    matrix = Switch("Choose every cell of the first tier.")
+    only = Repeatable("GLOB", "Choose the cells whose whole id matches. Repeatable.")
+    where = Repeatable("AXIS=SELECTOR", "Choose cells by value, as in cuda='>=13'. Repeatable.")
 
 
 class ShardFlag(TaskBase):
     """The flag with which several machines share a task's work."""
 
-    shard = Option("I/N", "Only the I-th of N parts of the plan.")
+    shard = Option("I/N", "Split the work into N parts, and take only part I.")
 
 
 class ChoiceFlags(CellFlags):
     """The flags that choose runs: by cell, by tier, and by the files that have changed."""
 
-    tier = Option("NAME", "Every cell of this tier.")
-    since = Option("REF", "Only jobs whose path filters match a change since this git ref.")
+    tier = Option("NAME", "Choose every cell of this tier.")
+    since = Option("REF", "Choose the jobs whose path filters match a change since this git ref.")
 
 
 class AgainstFlag(TaskBase):
     """The flag that names a base commit to compare with."""
 
     against = Option(
-        "REF", "The base commit, for thresholds and metrics. Default: that of --since."
+        "REF", "The commit to compare metrics and thresholds with. Default: that of --since."
     )
 
 
 class VariantFlag(TaskBase):
     """The flag that narrows a task's job to one variant."""
 
-    variant = Option("NAME", "Only this variant of the job.")
+    variant = Option("NAME", "Choose only this variant of the job.")
 
 
 class TestFlag(TaskBase):
     """The flag that narrows a task's job to some of its tests."""
 
-    test = Repeatable("GLOB", "Only the job's tests whose name matches. Repeatable.")
+    test = Repeatable("GLOB", "Run only the tests whose name matches. Repeatable.")
 
 
 class RepeatFlag(TaskBase):
-    """The flag with which a flaky test is hunted."""
+    """The flag that repeats a job, to find a flaky test."""
 
     repeat = Number("N", "Run the job N times on one build, and count each test's failures.")
 
@@ -89,7 +89,7 @@ class RepeatFlag(TaskBase):
 class NodeFlags(TaskBase):
     """The flags that say where a job with nodes runs."""
 
-    cluster = Option("NAME", "Where jobs with nodes run. Default: the job's own, or containers.")
+    cluster = Option("NAME", "Where multi-node jobs run. Default: the job's own, or containers.")
     platform = Option("TYPE", "Apply the rules for this instance type, such as p4d.24xlarge.")
 
 
@@ -108,12 +108,12 @@ class RunFlags(ChoiceFlags, AgainstFlag, ShardFlag, BuildFlags):
 
     verbose = Switch("Show the output of every run as it happens.")
     fail_fast = Switch("Stop at the first failure.")
-    force = Switch("Trust no cache: run everything, and compile from nothing.")
-    quick = Switch("Build in a kept tree, as make or ninja would. The gate refuses it.")
-    watch = Switch("With --quick implied, run again whenever a source changes.")
+    force = Switch("Ignore every cache: run every job, and compile every file.")
+    quick = Switch("Rebuild incrementally, as make would. The gate refuses such results.")
+    watch = Switch("Run again whenever a source file changes. Implies --quick.")
     compile_cache = Option("FILE", "Load the compile cache from this file, and save it there.")
     shared_cache = Option(
-        "PLACE", "Share results in this folder or URL. Also: PIPELINES_SHARED_CACHE."
+        "PLACE", "Share results through this folder or URL. Also: PIPELINES_SHARED_CACHE."
     )
     read_only_cache = Switch(
         "Write nothing to the shared cache. Also: PIPELINES_READ_ONLY_CACHE=1."
