@@ -1,4 +1,4 @@
-"""The toolkit's own checks. `./invoke` has already made the environment that they run in."""
+"""The checks of pipelines itself. `./invoke` has already made the environment that they run in."""
 
 import sys
 

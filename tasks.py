@@ -1,4 +1,4 @@
-"""The toolkit's tasks, and `test` and `manual` for the toolkit itself."""
+"""The tasks of pipelines, and `test` and `manual` for those who work on it."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from pipelines.tasks.program import main
 
 
 class TestTask(TaskBase):
-    """Check the toolkit: ruff, mypy, import-linter, unit tests, and tests on a real engine."""
+    """Check pipelines: ruff, mypy, import-linter, unit tests, and tests on a real engine."""
 
     full = Switch("Add the slow tests, and a second pass on Docker 28.")
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import adoption, guard, ratios, scale, subjects, tasks
+from benchmarks import adoption, guard, pull_request, ratios, scale, subjects, tasks
 from benchmarks.contenders import CONTENDERS
 from benchmarks.docker import docker
 from benchmarks.figures import Figures
@@ -46,6 +46,7 @@ def _parse() -> argparse.Namespace:
     modes.add_parser("large", parents=[choosing], help="one edit among 1,500 small files")
     modes.add_parser("scale", parents=[stored], help="many cells, many files and a long log")
     modes.add_parser("tasks", parents=[stored], help="the other tasks, at two sizes")
+    modes.add_parser("pull-request", parents=[stored], help="the wait for the gate on GitHub")
     guarding = modes.add_parser("guard", help="how well max-regression tells a slowdown")
     guarding.add_argument("--tries", type=_positive, default=20, metavar="N")
     adoption.add_arguments(modes.add_parser("adoption", help="from init to green, on Debian's"))
@@ -59,6 +60,8 @@ def _measure(options: argparse.Namespace, folder: Path, figures: Figures) -> Non
         scale.measure(folder, figures)
     elif options.mode == "tasks":
         tasks.measure(folder, figures)
+    elif options.mode == "pull-request":
+        pull_request.measure(folder, figures)
     elif options.mode == "guard":
         guard.measure(folder, options.tries)
     elif options.mode == "ratios":

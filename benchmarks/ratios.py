@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import split, subjects
+from benchmarks import split, subjects, sweep
 from benchmarks.figures import COMMITS, Figures
 from benchmarks.race import race
 from benchmarks.subjects import SOURCE, Subject
@@ -50,7 +50,7 @@ ROWS = {
         _against("cold, 1,500 files, against the bare build", "clean", "cold"),
     ],
 }
-GROUPS = (*ROWS, "split")
+GROUPS = (*ROWS, "split", "sweep")
 
 
 def measure(options: argparse.Namespace, folder: Path, figures: Figures) -> None:
@@ -66,6 +66,8 @@ def measure(options: argparse.Namespace, folder: Path, figures: Figures) -> None
     for group in options.only:
         if group == "split":
             split.measure(folder / group, options.rounds, figures)
+        elif group == "sweep":
+            sweep.measure(folder / group, options.rounds, figures)
         elif group != "replay" or options.replay:
             subject = make_subject[group](folder / group)
             _compare(subject, ROWS[group], folder, options.rounds, figures)

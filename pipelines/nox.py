@@ -12,8 +12,7 @@ from pathlib import Path
 
 import nox
 
-from pipelines.matrix.choice import Choice, choose
-from pipelines.matrix.jobs import JobVariant
+from pipelines.matrix.plan import cells_of_job
 from pipelines.project.project import Project, open_project
 
 
@@ -23,22 +22,18 @@ def register_sessions(file: str | Path | None = None, *, tier: str | None = None
     The names are prefixed because nox lets a later session replace an earlier one.
     """
     project = open_project(file)
-    for job, variants in project.matrix.jobs.items():
-        cell_ids = _cell_ids(project, variants, tier)
+    for job in project.matrix.jobs:
+        cell_ids = _cell_ids(project, job, tier)
         if cell_ids:
             _register(project, job, cell_ids)
 
 
-def _cell_ids(project: Project, variants: list[JobVariant], tier: str | None) -> list[str]:
+def _cell_ids(project: Project, job: str, tier: str | None) -> list[str]:
     """List the cells of `tier`, or of every tier, in which any variant of a job runs."""
     tier_names = [tier] if tier else project.matrix.tiers.names
     cell_ids = []
     for tier_name in tier_names:
-        cells = choose(project.matrix, Choice(tier=tier_name)).cells
-        for variant in variants:
-            if variant.in_cell and variant.runs_in_tier(tier_name):
-                matching = [cell.id for cell in cells if variant.when.matches(cell.values)]
-                cell_ids += matching[:1] if variant.spec.once else matching
+        cell_ids += [cell.id for cell in cells_of_job(project.matrix, job, tier_name)]
     return list(dict.fromkeys(cell_ids))
 
 

@@ -225,7 +225,7 @@ def _github_section(survey: Survey, imported: Imported) -> Iterator[str]:
 def _release_section(survey: Survey) -> Iterator[str]:
     if not survey.version_files and not survey.tag_templates:
         yield "# No version was found in a file or a tag. This key turns releases on:"
-        yield "# release:"
+        yield "# release: {jobs: [wheel]}" if survey.wheel else "# release:"
         return
     yield "release:"
     if len(survey.version_files) == 1:

@@ -15,6 +15,7 @@ from pipelines.support import hooks, machine, processes
 from pipelines.support.files import write_whole
 from pipelines.support.locks import holding
 from pipelines.support.processes import Sink
+from pipelines.support.signals import ignoring_interrupts
 from pipelines.support.stop import Stop
 from pipelines.support.text import digest
 
@@ -82,12 +83,13 @@ class ClusterInUse:
 
         if not self._reminder.exists():
             return
+        output = hooks.even_if_disk_full(output)
         try:
             hooks.run_after(run_if_vacant, _HOOK_SECONDS)
         except hooks.AfterFailed as error:
+            self._reminder.unlink()  # the user is told, and later commands need not fail too
             raise hooks.AfterFailed(f'cluster "{self.name}" did not stop: {error.cause}') from None
-        finally:
-            self._reminder.unlink(missing_ok=True)
+        self._reminder.unlink()
 
     def _run_hook(self, name: str, output: Sink, stop: Stop) -> None:
         command = getattr(self.cluster, name)
@@ -142,7 +144,8 @@ class Clusters:
                 self._reminder(name).unlink()
         printed = bytearray()
         try:
-            self.finish(printed.extend)
+            with ignoring_interrupts():
+                self.finish(printed.extend)
         finally:
             if printed:
                 say(printed.decode(errors="replace").rstrip())

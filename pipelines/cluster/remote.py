@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 import os
 import shlex
 import tempfile
@@ -108,7 +109,8 @@ class RemoteNodes(abc.ABC):
     def run_hook(self, node: Node, name: str, output: Sink, stop: Stop) -> int:
         """Have keep-hooks.sh run a hook. It is started for `before`, and let go for `after`."""
         if name == "before":
-            script = with_marks(self.folder, read_script(__file__, "keep-hooks.sh"))
+            limit = assignments({"seconds": str(math.ceil(self.request.timeout) + 1)})
+            script = with_marks(self.folder, limit + read_script(__file__, "keep-hooks.sh"))
             self._keepers[node] = Tether(partial(self._run_keeper, node), script, output)
         elif node not in self._keepers:  # not even `before` was begun
             return 0

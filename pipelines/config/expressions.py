@@ -27,6 +27,10 @@ _SHELL_TOKEN = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
+_HERE_DOCUMENT = re.compile(
+    r"""(?<!<)<<-?[ \t]*["'\\]?(?P<end>[\w.-]+)["']?[^\n]*\n(?P<body>.*?)^\t*(?P=end)$""",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def check(text: str, names: Collection[str], problems: Problems) -> None:
@@ -64,8 +68,8 @@ def render(text: str, values: Mapping[str, str], *, shell: bool = False) -> str:
             raise Problems().fatal(text, f"cannot evaluate {match[0]}: {error}") from None
         if not shell or shlex.quote(value) == value:
             return value
+        script_before = EXPRESSION.sub("x", _without_here_documents(text, match))
         # Close any open quote before the value, and open it again afterwards.
-        script_before = EXPRESSION.sub("x", text[: match.start()])
         open_quote = _open_quote(script_before)
         return open_quote + shlex.quote(value) + open_quote
 
@@ -116,6 +120,25 @@ def _multiply_numbers(left: Any, right: Any) -> Any:
 
 def _refuse_power(left: Any, right: Any) -> Any:
     raise ValueError("** is not available")
+
+
+def _without_here_documents(script: str, expression: re.Match[str]) -> str:
+    """Return the script up to an expression, less the here-documents, in which quotes are text.
+
+    Nobody knows what will read such a document, so no value can be quoted for it.
+    """
+    kept = ""
+    position = 0
+    for document in _HERE_DOCUMENT.finditer(script):
+        start, end = document.span("body")
+        if start > expression.start():
+            break
+        if end > expression.start():
+            cause = f"{expression[0]} needs quotes, which a here-document does not have"
+            raise Problems().fatal(script, cause, "Pass the value in env, and use that variable.")
+        kept += script[position:start]
+        position = end
+    return kept + script[position : expression.start()]
 
 
 def _open_quote(script: str) -> str:

@@ -49,7 +49,8 @@ Category = Literal[
 CommitKind = Literal["breaking", "deprecation", "feature", "fix", "documentation", "infra"]
 Sanitizer = Literal["address", "undefined", "thread", "leak"]
 GpuCheck = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
-SystemName = Literal["autotools", "cmake", "meson", "make", "python"]
+NativeSystemName = Literal["autotools", "cmake", "meson", "make"]
+SystemName = Literal[NativeSystemName, "python"]
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
@@ -138,7 +139,7 @@ class Dependency(Model, frozen=True, kw_only=True):
     configure: Words = ()
     """Arguments for the dependency's configure, cmake or meson. A Make project passes them to
     make."""
-    system: SystemName | None = None
+    system: NativeSystemName | None = None
     """The build system to use, if the dependency has several."""
     needs: Words = ()
     """Other dependencies to build first. Without it, they are built in the order in which you list

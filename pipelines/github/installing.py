@@ -98,7 +98,7 @@ def installed_from() -> tuple[str, ...]:
             "pipelines was not installed from a git URL that GitHub can reach",
             "Tell the workflows what to install, under github in matrix.yaml:\n"
             '  install: "git+https://HOST/OWNER/REPOSITORY@COMMIT"\n'
-            "or commit the toolkit's wheel to this repository, and name that:\n"
+            "or commit a wheel of pipelines to this repository, and name that:\n"
             f"  install: ci/{DISTRIBUTION.replace('-', '_')}-{__version__}-py3-none-any.whl",
         )
     # Drop a login. With ssh the user is a part of the address, and no secret.

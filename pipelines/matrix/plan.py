@@ -232,6 +232,15 @@ def runs_of_tiers(matrix: Matrix, tiers: Sequence[str | None], choice: Choice) -
     return list(runs.values())
 
 
+def cells_of_job(matrix: Matrix, job: str, tier: str | None) -> list[Cell]:
+    """List the cells of a tier in which any variant of a job runs."""
+    planner = _Planner(matrix, choose(matrix, Choice(tier=tier)), None, ())
+    cells: dict[Cell | None, None] = {}
+    for variant in matrix.jobs[job]:
+        cells |= dict.fromkeys(planner.cells_for(variant))
+    return [cell for cell in cells if cell]
+
+
 def with_needs(runs: Iterable[Run]) -> set[Run]:
     """Return the runs together with all that they need, directly or not."""
     closure = set(runs)
@@ -274,7 +283,7 @@ def _narrowed_by_where(variants: list[JobVariant], chosen: Chosen) -> list[JobVa
         if not selector.swept:
             continue
         (name,) = selector.swept
-        job = variants[0].job
+        job = next((variant for variant in variants if name in variant.swept), variants[0]).job
         variants = [variant for variant in variants if selector.allows_variant(variant.swept)]
         if not any(name in variant.swept for variant in variants):
             fix = "`plan` lists the variants."

@@ -116,7 +116,7 @@ class Builder:
             builds = [run for run in passed if run.is_build and run.id not in received]
             for run, result in passed.items():
                 if run.id in received and not result.cached:
-                    self.progress.say(f"warning: {run} did not arrive, so another one was tested")
+                    raise _not_received(run)
             cells = [_cell_record(runner, run) for run in builds]
             if settings.binaries and system_of(project).name != "python":  # its wheels serve
                 files += self._pack_binaries(project, builds, stem, commit_time, into)
@@ -189,9 +189,9 @@ class Builder:
     def _pack_binaries(
         self, project: Project, builds: Sequence[Run], stem: str, commit_time: int, into: Path
     ) -> Iterator[ReleaseFile]:
-        """Write a tarball of what each build installed, unless its cell has a sanitizer."""
+        """Write a tarball of what each build installed, unless that is instrumented."""
         for run in builds:
-            if not run.cell or run.cell.settings.sanitize:
+            if not run.cell or run.cell.settings.sanitize or run.cell.settings.coverage:
                 continue
             name = f"{stem}-{run.cell.id}"
             files = RunFiles(project.output, run.id)
@@ -223,6 +223,12 @@ class Builder:
         with open_runner(proof, options, self.progress) as runner:
             plan = make_plan(proof.matrix, Choice(only=(cell_id,)), "build")
             self._run(runner, plan, "the source tarball does not build")
+
+
+def _not_received(build: Run) -> MachineError:
+    cause = f"{build} did not arrive from its own shard, so the files that ship were not tested"
+    fix = "Give all shards one --shared-cache, and the same images through --registry."
+    return MachineError(cause, fix)
 
 
 def _tarball(name: str, other_name: str) -> ReleaseFile:

@@ -171,7 +171,7 @@ class LeftOut(msgspec.Struct, frozen=True):
 
 
 class Share(msgspec.Struct, frozen=True, kw_only=True):
-    """The tests that one part of a split job was dealt, and what it knows of the others."""
+    """The tests that one part of a split job was given, and what it knows of the others."""
 
     whole: str | None
     """The name of the variant that is split."""

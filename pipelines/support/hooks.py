@@ -2,11 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from pipelines.errors import MachineError, PipelinesError, RunFailure, Stopped
+from pipelines.support.debug import ignoring
 from pipelines.support.processes import describe_exit
 from pipelines.support.shell import assignments, read_script
 from pipelines.support.stop import Stop
+
+T = TypeVar("T")
 
 RunHook = Callable[[str, Stop], object]
 """Runs the hook of a name, "before" or "after". It raises if that does not succeed."""
@@ -27,6 +31,16 @@ class AfterFailed(MachineError):
 def hook_script(command: str) -> str:
     """Write the bash that runs a hook's command."""
     return assignments({"command": command}) + read_script(__file__, "hook.sh")
+
+
+def even_if_disk_full(write: Callable[[T], object]) -> Callable[[T], None]:
+    """Wrap what writes a hook's log, so that a full disk costs the log and not the hook."""
+
+    def write_if_possible(text: T) -> None:
+        with ignoring(OSError, doing="logging a hook"):
+            write(text)
+
+    return write_if_possible
 
 
 def require_success(name: str, status: int, node: str = "") -> None:

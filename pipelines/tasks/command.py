@@ -202,9 +202,8 @@ class InvokeTask(Task[Callable[..., None]]):
                     return _run_logged(command)
         except KeyboardInterrupt:
             return _fail("interrupted", ExitStatus.INTERRUPTED, values)
-        except BrokenPipeError:  # the reader of our output left, as `head` does
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return ExitStatus.MACHINE
+        except BrokenPipeError:
+            return end_without_reader()
         except PipelinesError as error:
             return _fail(str(error), error.status, values)
         except OSError as error:
@@ -298,6 +297,12 @@ def _require_value(flag: Flag[Any], value: Any, words: Sequence[str]) -> None:
         if isinstance(flag, Positional):
             raise InputError(f"{option}: the {flag.name} comes first", flag.help)
         raise InputError(f"{option}: it needs a value", flag.help)
+
+
+def end_without_reader() -> int:
+    """Drop our remaining output, whose reader has left as `head` does. Return the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return ExitStatus.MACHINE
 
 
 def _fail(message: str, status: int, values: dict[str, Any]) -> int:

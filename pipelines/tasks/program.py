@@ -11,7 +11,7 @@ from pipelines import __version__
 from pipelines.errors import ExitStatus
 from pipelines.support.text import did_you_mean, suggest
 from pipelines.tasks import namespace
-from pipelines.tasks.command import InvokeTask
+from pipelines.tasks.command import InvokeTask, end_without_reader
 from pipelines.tasks.definitions import GROUPS
 
 
@@ -106,4 +106,7 @@ def main(tasks: Collection = namespace, binary: str = "pipelines") -> None:
     # Before the task's name the flag would be invoke's own, which shows how it parses arguments.
     if len(arguments) > 1 and arguments[0] in ("--debug", "-d"):
         arguments = [*arguments[1:], "--debug"]
-    program.run([sys.argv[0], *arguments])
+    try:
+        program.run([sys.argv[0], *arguments])
+    except BrokenPipeError:  # invoke prints the help outside any task
+        sys.exit(end_without_reader())

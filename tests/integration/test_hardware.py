@@ -69,6 +69,40 @@ def test_a_sweep_shares_its_nodes_and_daemons_and_blames_a_value(checkout, lab, 
     assert lab.leftovers() == ""
 
 
+@pytest.mark.slow
+def test_a_variant_is_no_cache_hit_once_an_earlier_one_has_changed(checkout):
+    matrix = """
+        settings: {packages: [libfabric, openmpi]}
+        jobs:
+          smoke:
+            nodes: 2
+            expect: c 1
+            variants: {a: {run: touch made; bin/hello}, b: {run: test -e made; bin/hello}}
+    """
+    checkout.hello(matrix, "autotools").run("smoke")
+    checkout.replace("matrix.yaml", "touch made", "touch other")
+    assert "FAILED" in checkout.run("smoke", status=1).out
+
+
+@pytest.mark.slow
+def test_an_after_that_hangs_does_not_keep_the_hosts(checkout, lab):
+    job = "timeout: 8s, run: bin/hello, after: sleep 600"
+    project(checkout, lab, "ssh", job, "queue-timeout: 20s").run("smoke", status=3)
+    project(checkout, lab, "ssh", "run: bin/hello", "queue-timeout: 20s").run("smoke")
+    assert lab.leftovers() == ""
+
+
+@pytest.mark.slow
+def test_a_before_that_is_cut_short_has_ended_when_after_begins(checkout, lab):
+    project(checkout, lab, "ssh", "run: bin/hello")
+    slow_to_end = "trap 'sleep 1; echo ended >>../events' TERM; echo before >>../events; sleep 600 & wait"  # fmt: skip
+    process = checkout.write({"start": slow_to_end, "hosts": "alpha\nbeta"}).start("smoke")
+    wait_until(lambda: events(checkout))
+    process.send_signal(signal.SIGINT)
+    checkout.finish(process, 130)
+    assert events(checkout) == ["before", "ended", "after"]
+
+
 HOOKS = "before: echo before >>/tmp/events, after: 'sleep %d; echo after >>/tmp/events'"
 
 

@@ -98,7 +98,7 @@ def test_a_figure_that_only_the_warm_up_has_is_not_green(checkout):
             metrics: {real-time: {max-regression: 5%}}
     """)
     result = checkout.json("run", "speed", "--against", checkout.commit(), status=1).result("speed")
-    assert result["reason"] == 'a repeat lacks the figure "real-time/ring"'
+    assert result["reason"] == 'a repeat lacks the measurement "real-time/ring"'
 
 
 @pytest.mark.slow

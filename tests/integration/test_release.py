@@ -379,6 +379,8 @@ def test_a_later_shard_tests_the_very_files_that_the_first_ships(checkout, tmp_p
         jobs: {gpu: {run: cp hello tested, artifacts: [tested], runs-on: gpu}}
         release: {commit: false, jobs: [gpu]}
     """).commit()
+    without_build = checkout.run("dist", "--next", "--shard", "2/2", "--builds", tmp_path, status=3)
+    assert "did not arrive" in without_build.err
     (tmp_path / "parts").mkdir()
     for number, flags in (("1", []), ("2", ["--builds", checkout.path / ".pipelines/_builds"])):
         machine = {"PIPELINES_CACHE": tmp_path / f"cache-{number}"}

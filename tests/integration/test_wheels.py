@@ -95,3 +95,17 @@ def test_wrong_wheels_stop_a_release_before_it_is_tagged(checkout, matrix, words
     checkout.write(PROJECTS["setuptools"]).matrix(JOB % "" + matrix).commit("feat: start")
     assert words in checkout.run("release", "--version", "0.2.0", status=2).err
     assert checkout.git("tag") == ""
+
+
+@pytest.mark.slow
+def test_a_wheel_with_nothing_to_import_is_not_green(checkout):
+    checkout.write(PROJECTS["meson-python"]).matrix("jobs: {wheel: {wheel: true}}")
+    checkout.write({"meson.build": "project('demo', 'c', version: '0.1.0')\nexecutable('a', 'a.c', install: true)\n", "a.c": "int main(void) {}\n"})  # fmt: skip
+    checkout.run("run", "wheel", status=1)
+    assert "no module to import" in checkout.log("default", "wheel")
+
+
+@pytest.mark.slow
+def test_before_finds_the_wheel_installed(checkout):
+    checkout.write(PROJECTS["setuptools"]).matrix(JOB % "before: python -c 'import demo'")
+    checkout.run("run", "wheel")

@@ -201,6 +201,14 @@ def test_a_substituted_value_stays_text_inside_any_quotes(value):
     assert printed == f"{value}|<{value}>|<{value}>|{value}.|it's #' {value}|"
 
 
+def test_a_here_document_takes_only_values_that_need_no_quotes():
+    command = "cat <<-'END'\nit's {{ inside }}\n\tEND\necho $((1<<2)) {{ after }}"
+    script = expressions.render(command, {"inside": "1.0", "after": "a $b"}, shell=True)
+    assert subprocess.check_output(["bash", "-c", script]) == b"it's 1.0\n4 a $b\n"
+    with pytest.raises(ConfigError, match="here-document"):
+        expressions.render(command, {"inside": "$(id)", "after": "x"}, shell=True)
+
+
 def test_only_double_braces_are_special():
     text = "${#a[@]} {% x %} {# y #} {{ v | upper }} {{ '{{' }}"
     assert expressions.render(text, {"v": "a"}) == "${#a[@]} {% x %} {# y #} A {{"

@@ -21,7 +21,7 @@ RATE = Metric(match=r"rate *: (\S+)", better="higher")
 def read(text, **metrics):
     output = Output()
     output(text.encode())
-    return {name: (x.value, x.unit, x.better) for name, x in output.figures(metrics).items()}
+    return {name: (x.value, x.unit, x.better) for name, x in output.measurements(metrics).items()}
 
 
 @pytest.mark.parametrize(

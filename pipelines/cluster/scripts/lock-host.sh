@@ -29,7 +29,10 @@ take_use() {
   take -s 8 || return
   # The folder's time is that of the last `after`.
   local milliseconds=$(($(date +%s%3N) - $(date -r "$users" +%s%3N)))
-  say held "$milliseconds" "$(uname -n):$(stat -c %d:%i "$turn")"
+  # Clones of a virtual machine differ only in the first, and containers only in the others.
+  local identity
+  identity=$(</proc/sys/kernel/random/boot_id):$(uname -n):$(stat -c %d:%i "$turn")
+  say held "$milliseconds" "$identity"
 }
 
 take_turn() {

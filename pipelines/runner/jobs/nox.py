@@ -1,9 +1,11 @@
 """The job that is a nox session. It runs in the checkout, where earlier runs' files may lie."""
 
+import contextlib
 import json
 import os
 import shutil
 import sys
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,6 +25,9 @@ from pipelines.support.files import temporary_folder, walk
 from pipelines.support.log import Expectations
 from pipelines.support.stop import Stop
 
+_HOOK_MARK = "PIPELINES_HOOK"
+"""The variable by which the daemons of a hook are found."""
+
 
 def run_nox_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
     checkout = context.inputs.checkout
@@ -32,7 +37,12 @@ def run_nox_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
     left_over = _left_over_artifacts(checkout, job.artifacts)
 
     output = CommandOutput()
-    with hooks.between_hooks(partial(_run_hook, context), context.spec.timeout, stop):
+    mark = uuid.uuid4().hex
+    with contextlib.ExitStack() as exits:
+        if job.before or job.after:
+            exits.callback(processes.kill_marked, _HOOK_MARK, mark)
+        run_hook = partial(_run_hook, context, mark)
+        exits.enter_context(hooks.between_hooks(run_hook, context.spec.timeout, stop))
         status, sessions = _run_nox(context, output, stop)
         artifact_failure = yield from _keep_artifacts(context, left_over)
         _require_success(str(job.nox), status, sessions)
@@ -53,13 +63,14 @@ def _variables(context: RunContext) -> dict[str, str]:
     }
 
 
-def _run_hook(context: RunContext, name: str, stop: Stop) -> None:
+def _run_hook(context: RunContext, mark: str, name: str, stop: Stop) -> None:
     command = getattr(context.spec.job, name)
     if command:
-        context.log.note(f"# {name}")
+        hooks.even_if_disk_full(context.log.note)(f"# {name}")
         argv = ["bash", "-c", hooks.hook_script(command)]
-        folder = context.inputs.checkout
-        status = processes.run(argv, context.log.output, stop, cwd=folder, env=_variables(context))
+        output = hooks.even_if_disk_full(context.log.output)
+        variables = {**_variables(context), _HOOK_MARK: mark}
+        status = processes.run(argv, output, stop, cwd=context.inputs.checkout, env=variables)
         hooks.require_success(name, status)
 
 

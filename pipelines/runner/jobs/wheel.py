@@ -94,7 +94,8 @@ def run_wheel_job(context: RunContext, stop: Stop) -> Iterator[Evidence]:
     # It starts in the empty build folder, so that no source is imported by its place.
     with open_without_tree(context, add_files, stop, folder="build") as site:
         context.log.activity.step = "installing the wheel"
-        install = Command(text=f"{MAKE_WHEEL} install {_QUOTED_FOLDER}", timeout=spec.timeout)
+        text = f"{MAKE_WHEEL} install {_QUOTED_FOLDER}"
+        install = Command(text=text, timeout=spec.timeout, is_preparation=True)
         failure = site.run(install, stop).failure
         if failure:
             failure.cause = f"the wheel does not install: {failure.cause}"

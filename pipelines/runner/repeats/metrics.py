@@ -41,7 +41,7 @@ class MetricsRun:
         self, first: Outcome, base_site: AbstractContextManager[Site] | None
     ) -> Iterator[Evidence]:
         """Judge the `first` run alone, or if there is a base, take that run for a warm-up."""
-        by_name = self._readable_output(self.site, first).figures(self._metrics)
+        by_name = self._readable_output(self.site, first).measurements(self._metrics)
         measurements = list(by_name.values())
         yield Evidence(measurements=measurements)
         if base_site:
@@ -73,7 +73,7 @@ class MetricsRun:
         in_base: set[str] = set()
         for name, metric in self._metrics.items():
             try:
-                in_base.update(output.figures({name: metric}))
+                in_base.update(output.measurements({name: metric}))
             except RunFailure:
                 continue  # the metric is new, and is listed below
         yield left_out("the base commit lacks them", new.keys() - in_base)
@@ -104,10 +104,10 @@ class MetricsRun:
 
     def _measure(self, site: Site, comparison: Comparison) -> Finds[Measurements]:
         output = yield from self._repeat(site)
-        measurements = output.figures(comparison.metrics)
+        measurements = output.measurements(comparison.metrics)
         missing = comparison.names - measurements.keys()
         if missing:
-            raise RunFailure(f'a repeat lacks the figure "{min(missing)}"', category="test")
+            raise RunFailure(f'a repeat lacks the measurement "{min(missing)}"', category="test")
         return measurements
 
     def _measure_base(self, base: Site, comparison: Comparison) -> Finds[Measurements]:

@@ -19,6 +19,7 @@ from pipelines.runner.context import RunContext
 from pipelines.runner.sites.base import Command, Outcome, RunScript, Site, SiteLayout
 from pipelines.runner.sites.cell.delivery import inline
 from pipelines.runner.sites.cell.protocol import StacksRequest
+from pipelines.support.hooks import AfterFailed
 from pipelines.support.stop import Stop
 from pipelines.support.threads import in_background, side_by_side
 
@@ -95,6 +96,8 @@ def stacks_from_repeat(
             context.inputs.image_with_gdb()  # now, so that no crashed program waits for it
             site.restart(InstrumentSet([*instruments, CrashCatcher()]), limited)
             printed = _watch_repeat(site, repeat, patience, limited)
+    except AfterFailed:
+        raise
     except PipelinesError as error:
         yield _no_stack(error.cause)
     else:

@@ -31,6 +31,8 @@ class Command:
     """Whether only its output and its end matter. If so, it is neither logged nor watched."""
 
     # Nodes have no use for the rest.
+    is_preparation: bool = False
+    """Whether it comes even ahead of the job's `before`."""
     arguments: tuple[str, ...] = ()
     only_tests: tuple[str, ...] = ()
     """The globs that it finds in $PIPELINES_TESTS."""

@@ -26,7 +26,7 @@ from pipelines.runner.sites.cell.wrappers import Wrappers
 from pipelines.runner.sites.output import CommandOutput
 from pipelines.runner.sites.session import Session, failure_in, open_session
 from pipelines.runner.spec.layout import OURS
-from pipelines.support.hooks import between_hooks, hook_script, require_success
+from pipelines.support.hooks import between_hooks, even_if_disk_full, hook_script, require_success
 from pipelines.support.processes import Sink
 from pipelines.support.stop import Stop
 
@@ -119,7 +119,7 @@ class ContainerSite:
     def run(
         self, command: Command, stop: Stop, at_timeout: Callable[[], object] = lambda: None
     ) -> Outcome:
-        if command.text:
+        if command.text and not command.is_preparation:
             self._run_before(stop)
         log = self.session.setup.log
         output = CommandOutput()
@@ -164,10 +164,11 @@ class ContainerSite:
         command = getattr(setup.spec.job, name)
         if not command:
             return
-        setup.log.note(f"# {name}")
+        even_if_disk_full(setup.log.note)(f"# {name}")
         script = f"cd {self.working_folder} || exit\n{hook_script(command)}"
         argv = [*as_user(setup.spec), *setup.spec.environment.command("bash", "-c", script)]
-        status = self.session.workspace.run(argv, setup.log.output, stop, env=setup.secrets)
+        output = even_if_disk_full(setup.log.output)
+        status = self.session.workspace.run(argv, output, stop, env=setup.secrets)
         require_success(name, status)
 
     def _send(self, command: Command, output: Sink, stop: Stop) -> JobReport:

@@ -25,7 +25,7 @@ from pipelines.runner.spec.model import CellSpec, RunSpec
 from pipelines.runner.spec.resolve import environment, resolve
 from pipelines.runner.spec.resolver import Resolver
 from pipelines.support.shell import Variables
-from pipelines.support.text import count
+from pipelines.support.text import count, digest
 
 DEPENDENCIES_ON_NODES = "dependencies"
 """Where nodes without an image get the dependencies, inside the run's folder."""
@@ -56,6 +56,8 @@ class LaunchSpec(RunSpec, frozen=True, kw_only=True):
     """The entries to put before path variables, such as LD_LIBRARY_PATH."""
     kept_from_hooks: tuple[str, ...]
     """The variables that `before` and `after` lack, as those run once for all their values."""
+    other_variants: str
+    """A hash of the whole job. It counts, since a variant finds the files of earlier ones."""
 
     @property
     def declared_gpus(self) -> int | None:
@@ -185,6 +187,7 @@ def resolve_launch(run: Run, resolver: Resolver) -> LaunchSpec:
         rank_variables=_rank_variables(job_environment, cell, cluster, job),
         rank_paths=_rank_paths(job_environment, folder),
         kept_from_hooks=_kept_from_hooks(run.job),
+        other_variants=digest(repr(project.config.jobs[run.job.job])),
     )
     if gpus is not None:
         refusal = launch.refusal(launch.planned_nodes, gpus)

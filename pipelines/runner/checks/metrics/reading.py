@@ -60,7 +60,7 @@ class Output:
         if len(self._data) <= _MOST_BYTES:
             self._data += data
 
-    def figures(self, metrics: Mapping[str, Metric]) -> dict[str, Measurement]:
+    def measurements(self, metrics: Mapping[str, Metric]) -> dict[str, Measurement]:
         """Return the measurements of these metrics, by their full names.
 
         Raise RunFailure for a metric that is absent, or no number.

@@ -15,15 +15,15 @@ _RISK_OF_FALSE_RED = 0.01
 _RISK_OF_FALSE_GREEN = 0.025
 
 
-def decide(excesses: Sequence[float], figures: int) -> Literal["worse", "fine"] | None:
+def decide(excesses: Sequence[float], measurements: int) -> Literal["worse", "fine"] | None:
     """Say whether a measurement got worse than its limit allows, or None if more pairs must tell.
 
-    `excesses` say by how much each pair was past the limit. `figures` is the number of
+    `excesses` say by how much each pair was past the limit. `measurements` is the number of
     measurements that are being judged, which share the risk of a false "worse".
     """
     # The median must agree, since the test can be swayed by values that fall into two groups.
     if median(excesses) > 0:
-        return "worse" if p_value(excesses) <= _RISK_OF_FALSE_RED / figures else None
+        return "worse" if p_value(excesses) <= _RISK_OF_FALSE_RED / measurements else None
     margins = [-excess for excess in excesses]
     return "fine" if p_value(margins) <= _RISK_OF_FALSE_GREEN else None
 

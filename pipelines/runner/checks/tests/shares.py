@@ -1,4 +1,4 @@
-"""Checks that one part of a split job ran the tests that it was dealt."""
+"""Checks that one part of a split job ran the tests that it was given."""
 
 from collections.abc import Iterator
 
@@ -53,5 +53,5 @@ def require_that_share_ran(
     cases = cases_of(share.tests, [test.case for test in results.cases])
     absent = [name for name, found in cases.items() if not found]
     if absent:
-        cause = f"it was dealt {comma_separated(absent, _MOST_NAMED)}, which did not run"
+        cause = f"this part was given {comma_separated(absent, _MOST_NAMED)}, which did not run"
         raise RunFailure(cause, category="test")

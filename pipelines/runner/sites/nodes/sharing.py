@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pipelines.errors import MachineError
 from pipelines.runner.sites.base import SiteSetup
 from pipelines.support.held import Held
-from pipelines.support.hooks import between_hooks
+from pipelines.support.hooks import between_hooks, even_if_disk_full
 from pipelines.support.log import RunLog
 from pipelines.support.stop import Stop
 
@@ -82,8 +82,8 @@ class SharedNodes:
 
         def run_hook(name: str, limited: Stop) -> None:
             assert self._log is not None
-            self._log.note(f"# {name}")
-            deployment.run_hook(name, self._output, limited)
+            even_if_disk_full(self._log.note)(f"# {name}")
+            deployment.run_hook(name, even_if_disk_full(self._output), limited)
 
         if spec.job.before or spec.job.after:
             key = deployment.hook_scripts()

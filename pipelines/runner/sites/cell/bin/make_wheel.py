@@ -203,6 +203,8 @@ def install(folder: str) -> None:
 
 def import_all(folder: str) -> None:
     tops, compiled = modules_of(folder)
+    if not tops:
+        sys.exit("error: the wheel has no module to import; if that is right, give the job a run")
     for name in dict.fromkeys([*tops, *compiled]):
         print("import", name, flush=True)
         importlib.import_module(name)
