@@ -155,7 +155,7 @@ def macro_files(macro: str) -> Choices:
     stems = []
     for phrase in _consecutive_words(words):
         # Many macros have the word CHECK, but check.m4 defines only AM_PATH_CHECK.
-        if phrase == ["check"] and words[-2] != "path":
+        if phrase == ["check"] and words[-2:] != ["path", "check"]:
             continue
         for separator in ("_", "-"):
             stem = separator.join(phrase)

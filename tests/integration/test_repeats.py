@@ -44,4 +44,6 @@ def test_hooks_run_in_the_jobs_container(checkout, ending):
 @pytest.mark.slow
 def test_a_failed_after_is_not_lost_when_a_crash_is_repeated_for_its_stack(checkout):
     checkout.hello("jobs: {crash: {run: 'kill -SEGV $$', allow-failure: true, after: 'false'}}")
-    assert "after exited with 1" in checkout.json("run", "crash", status=3).result("crash")["reason"]
+    assert (
+        "after exited with 1" in checkout.json("run", "crash", status=3).result("crash")["reason"]
+    )

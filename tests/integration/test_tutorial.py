@@ -32,7 +32,7 @@ def test_the_tutorial_is_true(checkout, tmp_path):
     folder = tmp_path / "reader"
     folder.mkdir()
     (folder / "pipelines").symlink_to(ROOT)
-    env = checkout.environment()
+    env = checkout.environment({})
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     played = 0
     for kind, text in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):

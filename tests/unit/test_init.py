@@ -4,6 +4,7 @@ import pytest
 
 from pipelines.adoption.editing import Edit, edited
 from pipelines.adoption.packages import packages_for
+from pipelines.adoption.readers.base import IfStack
 from pipelines.adoption.starter import first_matrix
 from pipelines.adoption.survey import survey
 from pipelines.images.file_index import best_of, choose_providers
@@ -58,8 +59,17 @@ def test_the_index_gives_the_package(text, package):
 
 
 def test_a_macro_is_found_by_its_words():
-    needs = list(map(macro_files, ["XORG_MACROS_VERSION", "GTK_DOC_CHECK", "AM_PATH_CHECK", "MY_CHECK_X"]))  # fmt: skip
+    needs = list(map(macro_files, ["XORG_MACROS_VERSION", "GTK_DOC_CHECK", "AM_PATH_CHECK", "MY_CHECK_X", "CHECK"]))  # fmt: skip
     assert [p.package for p in lookup(needs).values()] == ["xutils-dev", "gtk-doc-tools", "check"]
+
+
+def test_no_branch_is_taken_after_one_that_was():
+    blocks = IfStack([])
+    taken = []
+    for keyword, condition in [("if", "UNIX"), ("elseif", "A"), ("elseif", "B"), ("else", "")]:
+        blocks.follow(keyword, condition)
+        taken.append(blocks.all_taken)
+    assert taken == [True, False, False, False]
 
 
 DECLARING = {

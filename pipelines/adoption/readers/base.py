@@ -163,6 +163,7 @@ class _IfBranch(NamedTuple):
 
     condition: str
     is_taken: bool
+    follows_taken_branch: bool
 
 
 class IfStack:
@@ -189,15 +190,15 @@ class IfStack:
 
     def follow(self, keyword: str, condition: str) -> None:
         """Update the stack for if, elif, elseif, else or endif. Ignore any other keyword."""
-        previous_was_taken = False
+        is_settled = False
         if keyword in ("elif", "elseif", "else", "endif") and self._branches:
             previous = self._branches.pop()
-            previous_was_taken = previous.is_taken
+            is_settled = previous.is_taken or previous.follows_taken_branch
             if keyword == "else":
-                self._branches.append(_IfBranch(previous.condition, not previous_was_taken))
+                self._branches.append(_IfBranch(previous.condition, not is_settled, is_settled))
         if keyword in ("if", "elif", "elseif"):
-            is_taken = not previous_was_taken and self._may_be_true(condition)
-            self._branches.append(_IfBranch(condition, is_taken))
+            is_taken = not is_settled and self._may_be_true(condition)
+            self._branches.append(_IfBranch(condition, is_taken, is_settled))
 
     def _may_be_true(self, condition: str) -> bool:
         """Evaluate a condition as an `or` of `and`s, without regard to parentheses."""

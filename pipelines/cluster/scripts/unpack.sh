@@ -10,6 +10,7 @@ partial=$(mktemp -d "$folder.XXXXXX")
 tar -C "$partial" -x --no-same-owner
 if ! mv -T "$partial" "$folder" 2>/dev/null; then
   # Another node was first. Fail if the folder belongs to another user.
-  rm -rf "$partial" && test -O "$folder"
+  rm -rf "$partial"
+  test -O "$folder"
 fi
 find "$parent" -maxdepth 1 -name "$prefix*" -user "$UID" || true

@@ -60,7 +60,7 @@ print_load_errors() {
 
   # NVIDIA's libraries are not required, and any undefined symbol may be one of theirs.
   if [[ $has_cuda ]] && grep -qE '^\s*lib(cu|nv|nccl).* not found' <<<"$trace"; then
-    trace=$(grep -vE '^\s*lib(cu|nv|nccl)|undefined symbol' <<<"$trace")
+    trace=$(grep -vE '^\s*lib(cu|nv|nccl)|undefined symbol' <<<"$trace" || true)
   fi
 
   # A plugin in a folder of its own may take symbols from the program that loads it. A file right
