@@ -61,7 +61,7 @@ def test_a_sweep_shares_its_nodes_and_daemons_and_blames_a_value(checkout, lab, 
     outcome = project(checkout, lab, kind, " ".join(job.split())).run("smoke", status=1)
     assert "smoke in 2 of 4 variants: every one with proto=ll, and no other" in outcome.out
     assert "--variant proto-ll_rails-1" in outcome.out
-    first, last = (checkout.log("default", f"smoke.proto-{name}") for name in ("simple_rails-1", "ll_rails-2"))  # fmt: skip
+    first, last = (checkout.log("default", f"smoke.proto-{name}") for name in ("simple-rails-1", "ll-rails-2"))  # fmt: skip
     assert (first.count("] started with none"), first.count("stopped")) == (2, 0)
     assert (last.count("started with"), last.count("] stopped")) == (0, 2)
     assert "4 runs" in last

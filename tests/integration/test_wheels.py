@@ -43,7 +43,7 @@ def test_a_module_that_the_wheel_lacks_is_not_found_among_the_sources(checkout):
 def test_a_wheel_that_another_compiler_made_is_not_green(checkout):
     checkout.write(PROJECTS["setuptools"]).matrix("axes: {compiler: [clang-18]}\nsettings: {packages: [gcc]}\n" + JOB % "")  # fmt: skip
     checkout.replace("setup.py", "setup(", "import os\nos.environ['CC'] = 'gcc'\nsetup(")
-    assert "GCC" in checkout.json("run", "wheel", status=1).result("wheel")["reason"]
+    assert "but gcc" in checkout.json("run", "wheel", status=1).result("wheel")["reason"]
 
 
 @pytest.mark.slow
