@@ -44,9 +44,9 @@ class HostLock:
         self.holder = ""
         """Whom we wait for, if the lock was not free."""
         self.identity = ""
-        """For "use": what tells the host from any other, under whatever name it was reached."""
+        """What tells the host from any other, under whatever name it was reached."""
         self.stopped_at = 0.0
-        """For "use": when an `after` last ended there, by our monotonic clock."""
+        """When an `after` last ended there, by our monotonic clock."""
         self._printed = bytearray()
         script = assignments({"purpose": purpose, "holder": _who_we_are(), "clean_up": clean_up})
         self._tether = Tether(

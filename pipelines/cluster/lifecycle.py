@@ -1,6 +1,7 @@
 """Starts a cluster when a run first needs it, and sees that it is stopped again."""
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -39,6 +40,8 @@ class ClusterInUse:
         """Held by the run of this command that has SSH hosts, or waits for them."""
         self.claims: dict[str, HostLock] = {}
         """The locks by which we tell other commands not to stop these SSH hosts."""
+        self.claimed_until = math.inf
+        """When we gave those up. Another command's `after` since then serves for us too."""
         self._reminder = reminder
         self._starting = threading.Lock()
         self._failure: PipelinesError | None = None
@@ -53,6 +56,7 @@ class ClusterInUse:
 
     def start_again(self, output: Sink, stop: Stop) -> None:
         self.drop_claims()
+        self.claimed_until = math.inf
         self.started_at = time.monotonic()
         if self.cluster.after or CLUSTER_TYPES[self.cluster.type].allocation_command:
             write_whole(self._reminder, self.name)
@@ -65,6 +69,8 @@ class ClusterInUse:
             raise self._failure from None
 
     def drop_claims(self) -> None:
+        if self.claims:
+            self.claimed_until = time.monotonic()
         for claim in self.claims.values():
             claim.let_go()
         while self.claims:
@@ -75,7 +81,7 @@ class ClusterInUse:
 
         def run_if_vacant(name: str, stop: Stop) -> None:
             vacate = CLUSTER_TYPES[self.cluster.type].vacate
-            with vacate(self.cluster, self.folder, stop) as is_vacant:
+            with vacate(self, stop) as is_vacant:
                 if is_vacant:
                     self._run_hook(name, output, stop)
                 elif self.cluster.after:

@@ -125,7 +125,7 @@ class NodeSupplies:
     """Takes the output of the cluster's `before`, if that must run again."""
 
 
-def _always_vacant(cluster: Cluster, folder: Path, stop: Stop) -> AbstractContextManager[bool]:
+def _always_vacant(use: "ClusterInUse", stop: Stop) -> AbstractContextManager[bool]:
     return contextlib.nullcontext(True)
 
 
@@ -137,7 +137,7 @@ class ClusterType:
     planned_nodes: Callable[[NodeRequest, Path], list[Node]]
     launch_command: Callable[[NodeRequest, Mpi, Sequence[Node]], LaunchCommand]
     allocation_command: Callable[[NodeRequest], list[str]] | None = None
-    vacate: Callable[[Cluster, Path, Stop], AbstractContextManager[bool]] = _always_vacant
+    vacate: Callable[["ClusterInUse", Stop], AbstractContextManager[bool]] = _always_vacant
     """Says whether the cluster's `after` may run, and keeps other commands out meanwhile."""
 
 

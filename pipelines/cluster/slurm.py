@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 
 from pipelines.cluster.apptainer import require_apptainer
 from pipelines.cluster.launchers import LaunchCommand, Node, srun
+from pipelines.cluster.lifecycle import ClusterInUse
 from pipelines.cluster.mpi import Mpi
 from pipelines.cluster.nodes import (
     SECONDS_FOR_GDB,
@@ -307,10 +308,10 @@ def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Ite
 
 
 @contextlib.contextmanager
-def _vacate(cluster: Cluster, folder: Path, stop: Stop) -> Iterator[bool]:
+def _vacate(use: ClusterInUse, stop: Stop) -> Iterator[bool]:
     """End the jobs of killed commands. Who else uses the nodes is Slurm's own business."""
     with ignoring(MachineError, doing="cancelling the jobs of killed commands"):
-        _Controller(cluster, folder).cancel_leftovers(stop)
+        _Controller(use.cluster, use.folder).cancel_leftovers(stop)
     yield True
 
 

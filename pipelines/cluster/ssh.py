@@ -214,11 +214,13 @@ def _locked_nodes(
 
 
 @contextlib.contextmanager
-def _vacate(cluster: Cluster, folder: Path, stop: Stop) -> Iterator[bool]:
-    """Lock out other commands, unless one uses a host or waits for it.
+def _vacate(use: ClusterInUse, stop: Stop) -> Iterator[bool]:
+    """Lock out other commands, unless one uses a host, waits for it, or has just stopped it.
 
     A host that does not answer is in nobody's use, and may well be running.
     """
+    cluster = use.cluster
+    folder = use.folder
     hosts: list[str] = []
     if cluster.after:
         with ignoring(
@@ -243,7 +245,7 @@ def _vacate(cluster: Cluster, folder: Path, stop: Stop) -> Iterator[bool]:
             held = lock(by_identity[identity], "stop")
             exits.callback(held.release)
             with ignoring(MachineError, doing=f"locking {held.host}"):
-                is_vacant = held.wait(stop)
+                is_vacant = held.wait(stop) and held.stopped_at < use.claimed_until
             if not is_vacant:
                 break
         yield is_vacant

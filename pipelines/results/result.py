@@ -21,6 +21,7 @@ _SOURCE_LINE = re.compile(r"[\w.+-]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|de
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`'\u2018]?([^'\u2019(\s]+)")
 # A number that varies between runs, as in "rank 3" or "0x7f3a", but not a line's, as in ":42".
 _VARYING_NUMBER = re.compile(r"(?<![:\d])(?:0x[0-9a-f]+|\d+)")
+_RANK_ON_HOST = re.compile(r"\brank \d+ on \S+")
 
 _FINGERPRINT_LENGTH = 16
 
@@ -302,7 +303,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         symbol = _UNDEFINED.search(line)
         if symbol:
             return f"undefined {symbol[1]}"
-        return _VARYING_NUMBER.sub("N", line)
+        return _VARYING_NUMBER.sub("N", _RANK_ON_HOST.sub("a rank", line))
 
     def tests_that(self, status: CaseStatus) -> list[str]:
         """List the names of the test cases that ended with a status."""

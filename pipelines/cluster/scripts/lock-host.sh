@@ -25,14 +25,18 @@ take() {
   wait $!
 }
 
-take_use() {
-  take -s 8 || return
+say_held() {
   # The folder's time is that of the last `after`.
   local milliseconds=$(($(date +%s%3N) - $(date -r "$users" +%s%3N)))
   # Clones of a virtual machine differ only in the first, and containers only in the others.
   local identity
   identity=$(</proc/sys/kernel/random/boot_id):$(uname -n):$(stat -c %d:%i "$turn")
   say held "$milliseconds" "$identity"
+}
+
+take_use() {
+  take -s 8 || return
+  say_held
 }
 
 take_turn() {
@@ -42,7 +46,7 @@ take_turn() {
     take 9 || return
   fi
   ln -sfn -- "$holder" "$turn/$$"
-  say held
+  say_held
 }
 
 take_all() {
