@@ -93,7 +93,6 @@ class ClusterInUse:
         try:
             hooks.run_after(run_if_vacant, _HOOK_SECONDS)
         except hooks.AfterFailed as error:
-            self._reminder.unlink()  # the user is told, and later commands need not fail too
             raise hooks.AfterFailed(f'cluster "{self.name}" did not stop: {error.cause}') from None
         self._reminder.unlink()
 
@@ -137,13 +136,13 @@ class Clusters:
             for use in uses:
                 each_despite_errors.callback(use.finish, output)
 
-    def finish_for_killed_commands(
+    def finish_for_earlier_commands(
         self, clusters: Mapping[str, Cluster], say: Callable[[str], None]
     ) -> None:
-        """Stop the clusters that commands in this checkout had started when they were killed."""
+        """Stop the clusters that commands in this checkout have left, by a kill or an error."""
         for name in self._adopt_reminders():
             if name in clusters:
-                say(f'A command was killed while it used cluster "{name}"; cleaning up after it.')
+                say(f'An earlier command did not stop cluster "{name}", so this one does.')
                 self.use(name, clusters[name])
             else:
                 say(f'warning: cluster "{name}" may still be running, and matrix.yaml lacks it')

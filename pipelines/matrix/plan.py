@@ -182,6 +182,7 @@ def make_plan(
     is_named = variant and variant.lower() != (wanted[0].listed_as or "").lower()
     planner = _Planner(matrix, chosen, job, wanted if is_named else ())
     cells_of = {job_variant: planner.cells_for(job_variant) for job_variant in wanted}
+    _require_swept_runs(chosen, [job_variant for job_variant in wanted if cells_of[job_variant]])
     if not any(cells_of.values()):
         raise _nothing_to_run(wanted[0], chosen)
 
@@ -289,6 +290,16 @@ def _narrowed_by_where(variants: list[JobVariant], chosen: Chosen) -> list[JobVa
             fix = "`plan` lists the variants."
             raise InputError(f'no variant of job "{job}" matches {selector.text}', fix)
     return variants
+
+
+def _require_swept_runs(chosen: Chosen, running: Sequence[JobVariant]) -> None:
+    """Refuse a --where that names values of a sweep, if no variant with such values runs."""
+    for selector in chosen.where:
+        for name in selector.swept:
+            if not any(name in variant.swept for variant in running):
+                cause = f'no variant that matches {selector.text} runs in tier "{chosen.tier}"'
+                fix = "`plan` lists those that do. `run JOB --variant NAME` runs any other."
+                raise InputError(cause, fix)
 
 
 def _nothing_to_run(job: JobVariant, chosen: Chosen) -> InputError:

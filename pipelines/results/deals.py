@@ -15,6 +15,7 @@ Deal = dict[str, int]
 _WORTH_A_NEW_DEAL = 1.05
 _NOISE_SECONDS = 0.5
 _LEAST_SECONDS = 0.01
+_UNKNOWN_SECONDS = 1.0  # more than the noise, so that tests with no times are balanced by count
 _MOST_NAMED = 3
 
 
@@ -88,7 +89,10 @@ def _deal(earlier: Sequence[Result], parts: int) -> Deal:
         share = result.share
         names = share.tests if share else [case.name for case in result.cases]
         for name, cases in cases_of(names, result.cases).items():
-            seconds[name] = max(_LEAST_SECONDS, sum(case.seconds for case in cases))
+            if cases:
+                seconds[name] = max(_LEAST_SECONDS, sum(case.seconds for case in cases))
+            else:
+                seconds[name] = _UNKNOWN_SECONDS
         if share and share.parts == parts:
             last_deal |= dict.fromkeys(names, share.number)
 

@@ -8,6 +8,7 @@ import msgspec
 from pipelines.matrix.plan import RunId
 from pipelines.results.result import Result
 from pipelines.support.files import write_whole
+from pipelines.support.hooks import AfterFailed
 from pipelines.support.text import digest
 
 _FOLDER = "_failures"
@@ -25,7 +26,8 @@ class KnownFailures:
         if result.quick:  # which may have used stale files, and so proves neither
             return
         path = self._folder / digest(result.id)
-        if result.status == "failed" and not result.allowed:
+        has_failed = result.status == "failed" and not result.allowed
+        if has_failed or result.fix == AfterFailed.WARNING:
             write_whole(path, msgspec.json.encode(result.id))
             self._forget_oldest()
         elif result.status == "passed" and not result.only_tests:

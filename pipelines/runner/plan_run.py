@@ -260,6 +260,8 @@ class PlanRun:
         logger.debug("cache: not cached, as %s", why)
         recover_tree = partial(self._recover_tree, run, inputs) if inputs.build else None
         tries = Tries(run.job.spec.retries or 0, self._options.repeats.get(run.job.job, 0))
+        if tries.repeats:  # now, since we may be killed after a repeat has failed
+            self._caches.forget(inputs.keys)
         with self._progress.activity(str(run), is_minor=self._is_one_of_many(run)) as activity:
             done = self._executor.execute(spec, inputs, activity, why, tries, recover_tree)
         self._caches.take(spec, done.keys, done.entry, self._preparer.files(run))
@@ -286,6 +288,8 @@ class PlanRun:
         """Name the packages that would meet a failed run's needs, or None if that is not known."""
         if not (run.cell and self._preparer.resolver.file_index(run.cell)):
             return None
+        if run.job.spec.wheel and any(choices[0].kind == "python" for choices in needs):
+            return None  # a wheel's Python does not see the distro's modules
         try:
             providers = self._preparer.providers(run.cell, needs).values()
         except PipelinesError as error:  # the run's own failure matters more

@@ -61,7 +61,7 @@ class Runner:
     ) -> Verdict:
         project = self._project
         self._record_sources(stored)  # now too, as the command may be killed
-        self.preparer.clusters.finish_for_killed_commands(
+        self.preparer.clusters.finish_for_earlier_commands(
             project.config.clusters, self._progress.say
         )
         quick = self.preparer.options.quick

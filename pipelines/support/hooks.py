@@ -23,9 +23,10 @@ class HookFailed(RunFailure):
 class AfterFailed(MachineError):
     """An `after` did not succeed. Something may still be running, so no allowance excuses it."""
 
+    WARNING = "What it should have stopped may still be running."
+
     def __init__(self, cause: str) -> None:
-        fix = "What it should have stopped may still be running."
-        super().__init__(cause, fix, category="infrastructure")
+        super().__init__(cause, self.WARNING, category="infrastructure")
 
 
 def hook_script(command: str) -> str:

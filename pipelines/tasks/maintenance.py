@@ -105,7 +105,7 @@ def clean(task: definitions.CleanTask) -> None:
     if task.clusters and not task.dry_run:
         project = project_of(task)
         clusters = Clusters(project.folder, project.folder, options_of(task).cache)
-        clusters.finish_for_killed_commands(project.config.clusters, say)
+        clusters.finish_for_earlier_commands(project.config.clusters, say)
     uses = [] if only_stops_things else _disk_uses(task)
 
     if not task.dry_run:

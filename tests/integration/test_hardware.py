@@ -156,6 +156,13 @@ def test_a_failed_after_is_red_even_where_failure_is_allowed(checkout, lab, whos
     assert (result["status"], result["allowed"]) == ("error", False)
     assert "after exited with 4" in result["reason"]
     assert "after exited with 4" in checkout.run("report", "--gate", status=1).out
+    if whose == "cluster":
+        assert "after exited with 4" in checkout.run("build", status=3).err
+        checkout.write({"stop": STOP}).run("clean", "--clusters")
+        assert events(checkout) == ["before", "after"]
+    else:
+        checkout.run("build")
+        assert "last failed" in checkout.run("report", "--gate", status=1).out
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import slow_except
+from tests.support import slow_except, wait_until
 
 # The job's container is new each time, so the clock's digits stand in for chance.
 UNLUCKY = "#!/bin/sh\n[ $(($(date +%N | cut -c1-5 | sed s/^0*//) % 2)) = 0 ]\n"
@@ -22,6 +22,17 @@ def test_repeat_counts_each_tests_failures_and_keeps_their_logs(checkout):
         failed_by_chance = "unlucky (Failed)" in checkout.read(failed["log"])
         assert sorted(failed["tests"]) == ["broken", *["unlucky"] * failed_by_chance]
     assert "Failed 3 of 3 times: broken of unit in default; see .pipelines/default/unit.log.1, .2, .3" in checkout.run("report").out  # fmt: skip
+
+
+@pytest.mark.slow
+def test_no_earlier_pass_outlives_a_repeat_that_is_killed(checkout):
+    checkout.hello("jobs: {slow: {run: echo begun; sleep 3}}").run("run", "slow")
+    (stored,) = checkout.path.glob(".pipelines/default/slow*.json")
+    process = checkout.start("run", "slow", "--repeat", "9")
+    wait_until(lambda: checkout.log("default", "slow") and not stored.exists())
+    process.kill()
+    process.wait()
+    assert not checkout.json("run", "slow").result("slow")["cached"]
 
 
 ENDINGS = {

@@ -40,6 +40,16 @@ def test_a_module_that_the_wheel_lacks_is_not_found_among_the_sources(checkout):
 
 
 @pytest.mark.slow
+def test_tests_may_import_from_the_sources_and_the_wheel_may_not(checkout):
+    checkout.write(PROJECTS["meson-python"]).matrix(JOB % "")
+    checkout.write({"helper.py": "", "tests/__init__.py": "", "tests/test_a.py": "import helper\n"})
+    checkout.run("run", "wheel")
+    checkout.write({"demo/__init__.py": "import helper\n" + checkout.read("demo/__init__.py")})
+    checkout.run("run", "wheel", status=1)
+    assert "demo imports helper, which the wheel lacks" in checkout.log("default", "wheel")
+
+
+@pytest.mark.slow
 def test_a_wheel_that_another_compiler_made_is_not_green(checkout):
     checkout.write(PROJECTS["setuptools"]).matrix("axes: {compiler: [clang-18]}\nsettings: {packages: [gcc]}\n" + JOB % "")  # fmt: skip
     checkout.replace("setup.py", "setup(", "import os\nos.environ['CC'] = 'gcc'\nsetup(")

@@ -1,5 +1,6 @@
 """Dealing a split job's tests, and cutting a plan into shards, by the times of the last run."""
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -37,6 +38,11 @@ def test_no_part_gets_more_than_its_third_and_one_test_and_the_deal_then_stays(t
         max(sum(share.values()) for share in shares) <= 1.05 * (sum(times) / 3 + max(times)) + 0.5
     )
     assert deal_after(*(part(n, share) for n, share in enumerate(shares, 1))) == deal
+
+
+def test_tests_with_no_times_are_balanced_by_count():
+    untimed = msgspec.structs.replace(part(1, dict.fromkeys("abc", 1)), cases=())
+    assert deal_after(untimed) == {"a": 1, "b": 2, "c": 3}
 
 
 @pytest.mark.parametrize(

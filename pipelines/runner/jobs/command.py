@@ -79,7 +79,7 @@ def _command(context: RunContext, only_tests: tuple[str, ...]) -> Command:
     files = {}
     if context.spec.part and not only_tests:
         text = _command_of_part(context)
-        lines = [f"{number} {name}\n" for name, number in context.spec.deal.items()]
+        lines = [f"{number} {name}\n" for name, number in context.spec.division_of_tests.items()]
         files["deal"] = "".join(lines).encode()
     return Command(
         text=text,

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from pipelines.config.model import Steps
+from pipelines.errors import RunFailure
 from pipelines.images.environment import with_prefix
 from pipelines.matrix.plan import Run
 from pipelines.project.pyproject import PyProject
@@ -31,6 +32,11 @@ from pipelines.support.text import digest
 
 _FOLDER = "wheel"
 _QUOTED_FOLDER = f'"$BUILD_DIR/../{_FOLDER}"'
+_FROM_SDIST = "PIPELINES_SDIST"
+_SDIST_FIX = (
+    "If the job passes outside a release, the sdist lacks a file. "
+    "With setuptools, list that in MANIFEST.in."
+)
 
 
 class WheelSpec(RunSpec, frozen=True, kw_only=True):
@@ -67,7 +73,7 @@ def resolve_wheel(run: Run, resolver: Resolver) -> WheelSpec:
     if spec.job.wheel_name:
         for_build["PIPELINES_WHEEL_NAME"] = spec.job.wheel_name
     if run.id == resolver.options.sdist:
-        for_build["PIPELINES_SDIST"] = "1"
+        for_build[_FROM_SDIST] = "1"
     # pytest then tells which tests ran. Its cache would go among the sources.
     for_pytest = f"--junitxml={cell.folders.root}/{JUNIT} -p no:cacheprovider"
     for_test = {**values, "PYTEST_ADDOPTS": f"{for_pytest} {values.get('PYTEST_ADDOPTS', '')}"}
@@ -111,9 +117,15 @@ def _build_wheel(context: RunContext, spec: WheelSpec, stop: Stop) -> Finds[Path
     job, _, variant = spec.id
     name = f"{job}-{digest(variant)[:8]}"
     build = context_for_side_build(context, name, like, inputs.snapshot, inputs.image)
-    for evidence in build_tree(build, stop):
-        # `untested` goes by the cell's own build.
-        yield dataclasses.replace(evidence, lacks_branches=False, tree="", step_times={})
+    try:
+        for evidence in build_tree(build, stop):
+            # `untested` goes by the cell's own build.
+            yield dataclasses.replace(evidence, lacks_branches=False, tree="", step_times={})
+    except RunFailure as failure:
+        if _FROM_SDIST in spec.build_environment.values:
+            failure.cause = f"the wheel does not build from its sdist: {failure.cause}"
+            failure.fix = _SDIST_FIX
+        raise
     return build.files.install
 
 

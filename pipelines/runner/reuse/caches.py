@@ -99,6 +99,9 @@ class Caches:
             return "`untested` needs its #if branches"
         return "its cached files are damaged"
 
+    def forget(self, keys: RunKeys) -> None:
+        self._results.forget(keys)
+
     def take(self, spec: RunSpec, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> None:
         """Keep a run that has passed, and drop the old passes of one that has not."""
         result = entry.result

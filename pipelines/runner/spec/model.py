@@ -121,7 +121,7 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Whether it runs on machines of which its key knows nothing."""
     only_tests: tuple[str, ...] = ()
     part: Part | None = None
-    deal: Mapping[str, int] = {}
+    division_of_tests: Mapping[str, int] = {}
     """For a part of a split job: the number of the part that runs each known test."""
     tolerates_findings: bool = False
     """Whether the gate judges its findings, so that they do not fail the run."""

@@ -228,7 +228,7 @@ def as_part(spec: RunSpec, part: Part, deal: Mapping[str, int]) -> RunSpec:
     if not (job.run or spec.selects_tests):
         fix = "Give it a run that is a GoogleTest program, or that reads $PIPELINES_TESTS."
         raise InputError(cause, fix)
-    return replace(spec, part=part, deal=deal)
+    return replace(spec, part=part, division_of_tests=deal)
 
 
 def _without_policy(layer: Layer) -> Layer:

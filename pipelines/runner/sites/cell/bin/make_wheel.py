@@ -34,8 +34,9 @@ SETTINGS = WORK / "settings.json"
 # The driver, and those of NVIDIA's libraries that an image may have outside its CUDA folder.
 NVIDIA = ["libcuda.so*", "libnvidia-*", "libnvcuvid.so*", "libnccl.so*", "libcudnn*", "libnvshmem*"]
 # With this in the environment, the wheel's packages come from there, whatever is first on sys.path.
+# And while tests may import their helpers from the sources, the wheel's own code may not.
 PIN_TO_INSTALL = """\
-import importlib.machinery, os, sys
+import builtins, importlib.machinery, os, sys
 
 class InstalledWheel:
     @staticmethod
@@ -43,7 +44,20 @@ class InstalledWheel:
         if name in {names!r}:
             return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(__file__)])
 
+def guarded_import(name, globals=None, locals=None, fromlist=(), level=0):
+    __tracebackhide__ = True
+    module = plain_import(name, globals, locals, fromlist, level)
+    importer = str((globals or {{}}).get("__name__"))
+    spec = getattr(module, "__spec__", None)
+    if spec and importer.partition(".")[0] in {names!r}:
+        places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
+        if any(os.path.abspath(place).startswith({sources!r}) for place in places):
+            raise ModuleNotFoundError(f"{{importer}} imports {{name}}, which the wheel lacks")
+    return module
+
 sys.meta_path.insert(0, InstalledWheel)
+plain_import = builtins.__import__
+builtins.__import__ = guarded_import
 """
 
 
@@ -197,7 +211,8 @@ def install(folder: str) -> None:
     )
     packages = next(INSTALL.glob("lib/python*/site-packages"))
     tops, _ = modules_of(folder)
-    (packages / "_installed_wheel.py").write_text(PIN_TO_INSTALL.format(names=tops))
+    guard = PIN_TO_INSTALL.format(names=tops, sources=os.environ["SOURCE_DIR"] + "/")
+    (packages / "_installed_wheel.py").write_text(guard)
     (packages / "_installed_wheel.pth").write_text("import _installed_wheel\n")
 
 
