@@ -10,8 +10,8 @@ import pytest
 from tests.support import ROOT
 
 BLOCK = re.compile(r"^```(console|diff)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# Times, ids and the reader's own folder differ from run to run.
-VARYING = re.compile(r"\b\d+m ?\d+s\b|\b\d+(\.\d+)?s\b|\b[0-9a-f]{7,64}\b|\d{4}-\d\d-\d\d")
+# Times, ids and bandwidths differ from run to run.
+VARYING = re.compile(r"\b\d+m ?\d+s\b|\b\d+(\.\d+)?s\b|\b[0-9a-f]{7,64}\b|[\d.]+ MB/s")
 
 
 def comparable(line):
