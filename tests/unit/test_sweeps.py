@@ -61,7 +61,7 @@ def test_where_when_exclude_and_rows_choose_among_combinations():
 
 def test_where_is_refused_if_the_tier_has_no_such_variant():
     matrix = matrix_of(SWEEP + "tiers: {pr: {cells: [{compiler: gcc, proto: Simple}]}}")
-    with pytest.raises(InputError, match='matches proto=LL runs in tier "pr"'):
+    with pytest.raises(InputError, match='LL} runs in tier "pr"'):
         make_plan(matrix, Choice(matrix=True, where=("proto=LL",)))
 
 
