@@ -1,7 +1,7 @@
 """How long a pull request waits for the gate, found by playing its GitHub jobs one at a time.
 
-Each job gets what a hosted runner has: a new clone, no caches but those that the workflow restores,
-and an engine with no images. The images come from a registry on this machine.
+Each job gets what a hosted runner has: a new clone, and an engine with no images. The images come
+from a registry on this machine.
 """
 
 import contextlib
@@ -28,29 +28,29 @@ _EDITED = "examples/plugin/src/handle.c"
 
 
 def measure(folder: Path, figures: Figures) -> None:
-    """Play a pull request with no caches, and then a second push that edits a source."""
+    """Play a pull request that edits a source. It finds no caches, which is the worst case."""
     require("docker-registry")
     project = Project(folder / "repository")
     shutil.copytree(_ROOT / "examples", project.folder / "examples")
     matrix = YAML(typ="safe").load(_ROOT / "matrix.yaml")
     del matrix["jobs"]["toolkit"]  # our own Python tests are no part of the plugin's CI
     project.commit(matrix)
+    with (project.folder / _EDITED).open("a") as source:
+        source.write("\n/* An edit. */\n")
+    commit_all(project.folder)
     install_seconds = timed(lambda: _install(folder / "venv"))
     figures.add_seconds(_SUBJECT, "installing", "each job", install_seconds)
 
     with _registry(folder) as registry:
         project.run("images", "--tier", "pr", "--push", "--registry", registry)
         workflow = _Workflow(folder, project.folder, registry)
-        for number, scenario in enumerate(["with no caches", "a second push"]):
-            with (project.folder / _EDITED).open("a") as source:
-                source.write(f"int edit_{number}(void) {{ return {number}; }}\n")
-            commit_all(project.folder)
-            plan, *shards, gate = (seconds + install_seconds for seconds in workflow.play())
-            figures.add_seconds(_SUBJECT, scenario, "wait", plan + max(shards) + gate)
-            figures.add_seconds(_SUBJECT, scenario, "all jobs", plan + sum(shards) + gate)
-            # GitHub rounds each job up to a whole minute.
-            minutes = sum(math.ceil(seconds / 60) for seconds in (plan, *shards, gate))
-            say(f"{scenario}: {len(shards)} shards, {minutes} runner-minutes")
+        plan, *shards, gate = (seconds + install_seconds for seconds in workflow.play())
+    figures.add_seconds(_SUBJECT, "no caches", "longest shard", max(shards))
+    figures.add_seconds(_SUBJECT, "no caches", "wait", plan + max(shards) + gate)
+    figures.add_seconds(_SUBJECT, "no caches", "all jobs", plan + sum(shards) + gate)
+    # GitHub rounds each job up to a whole minute.
+    minutes = sum(math.ceil(seconds / 60) for seconds in (plan, *shards, gate))
+    say(f"{len(shards)} shards, {minutes} runner-minutes")
 
 
 @dataclass
@@ -65,7 +65,6 @@ class _Workflow:
         """Return the seconds of the plan job, of each shard and of the gate."""
         plan = self.folder / "_plan.json"
         results = self.folder / "results"
-        shutil.rmtree(results, ignore_errors=True)
 
         with self._runner() as runner:
             seconds = [runner.time("plan", "--github")]
@@ -77,6 +76,7 @@ class _Workflow:
             options += [f"--compile-cache={cache}/compile.tar", f"--shared-cache={cache}/results"]
             with self._runner() as runner:
                 seconds.append(runner.time("ci", *options))
+                say(f"shard {shard['shard']}: {seconds[-1]:.0f} s")
                 shutil.copytree(runner.output, results / str(shard["number"]), symlinks=True)
         with self._runner() as runner:
             seconds.append(
