@@ -31,6 +31,7 @@ def test_each_build_system_builds_c_as_c_and_as_cxx_with_the_cells_flags(checkou
     assert (checkout.path / ".pipelines/c/config.log").exists() == (system == "autotools")
 
 
+@pytest.mark.slow
 def test_a_failure_shows_its_first_error_and_commands_that_work(checkout):
     checkout.hello("axes: {compiler: [gcc, clang-18], language: [c, c++]}")
     checkout.replace(
@@ -88,6 +89,7 @@ def test_an_option_that_the_build_system_ignores_fails_the_cell(checkout, system
         assert "extra" not in cause["line"].lower()
 
 
+@pytest.mark.slow
 def test_link_time_optimisation_and_builds_without_objects_are_still_judged(checkout):
     checkout.hello("""
         axes:
@@ -216,6 +218,7 @@ def test_cmake_finds_the_cells_cuda_without_nvcc(checkout):
     checkout.run("build")
 
 
+@pytest.mark.slow
 def test_a_broken_credential_helper_does_not_stop_an_image_build(checkout, tmp_path):
     (tmp_path / "config.json").write_text('{"credsStore": "no-such-helper"}')
     checkout.hello(f"settings: {{setup: true {tmp_path}}}")

@@ -68,6 +68,7 @@ def test_a_new_version_in_a_header_recompiles_only_the_files_that_use_it(checkou
 
 
 @pytest.mark.parametrize("where", ["matrix.yaml", "include/value.h"])
+@pytest.mark.slow
 def test_a_macro_that_only_a_pragma_or_the_debugger_sees_is_in_the_compile_key(checkout, where):
     values = "{pragma: {cflags: -DPACK=SIZE}, debug: {cflags: -fdebug-macro -g}}"
     checkout.hello(f"axes: {{compiler: [clang-18], v: {values}}}\n")
@@ -83,6 +84,7 @@ def test_a_macro_that_only_a_pragma_or_the_debugger_sees_is_in_the_compile_key(c
         assert b"\0SIZE %d\0" % size in program.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_define_in_a_raw_string_is_text(checkout):
     checkout.hello("axes: {compiler: [gcc], language: [c++]}")
     checkout.replace("main.c", "return 0", "puts(kernel); return 0")
@@ -153,6 +155,7 @@ def test_a_full_disk_is_an_error_and_poisons_nothing(checkout):
     assert checkout.installed_output() == "c 1"
 
 
+@pytest.mark.slow
 def test_a_header_that_only_a_hand_written_rule_reads_is_not_missed(checkout):
     checkout.hello(system="autotools").write({"only.h": "", "extra.c": '#include "only.h"\n'})
     rule = "all-local: extra.o\nextra.o: extra.c\n\t$(CC) -c $(srcdir)/extra.c\n"

@@ -146,7 +146,8 @@ def test_branches_that_no_cell_took_are_found_also_through_the_caches(checkout):
     assert "main.c:4: when !defined(A) && defined(B)" in checkout.run("untested").out
 
 
-@pytest.mark.parametrize("system", slow_except("autotools", PROJECTS))
+@pytest.mark.parametrize("system", PROJECTS)
+@pytest.mark.slow
 def test_the_editors_compile_commands_work_on_the_host(checkout, system):
     checkout.hello("settings: {cflags: -DMINE}", system).run("build")
     (own,) = json.loads(checkout.read(".pipelines/default/compile_commands.json"))

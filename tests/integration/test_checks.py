@@ -92,6 +92,7 @@ LIBTOOL = {
 }
 
 
+@pytest.mark.slow
 def test_valgrind_sees_through_libtool_and_into_children(checkout):
     checkout.write(LIBTOOL | {"main.c": PROGRAM % FAULTS["overflow"][0]}).matrix(
         "settings: {cflags: -O0}\njobs: {memcheck: {valgrind: true}, idle: {valgrind: true, run: ls}}"
@@ -226,6 +227,7 @@ target_precompile_headers(parts PRIVATE <string.h>)
 @pytest.mark.parametrize(
     "analyser", [pytest.param("clang-tidy", marks=pytest.mark.slow), "cppcheck"]
 )
+@pytest.mark.slow
 def test_an_analyser_accounts_for_every_source(checkout, analyser):
     files = {"a/util.c": "int a;\n", "b/util.c": NULL.replace("main", "b"), "spare.c": ""}
     checkout.write(files | {"CMakeLists.txt": UNITY, "other/.clang-tidy": "Checks: [:\n"})

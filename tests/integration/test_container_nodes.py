@@ -60,6 +60,7 @@ def test_the_first_rank_to_fail_is_named(checkout, owned_by, command, more, cate
     assert owned_by(process) == []
 
 
+@pytest.mark.slow
 def test_a_node_killed_mid_run_is_named(checkout, owned_by, api):
     process = start(checkout, "sleep 600", "timeout: 60s")
     wait_until(lambda: checkout.log("gcc", "smoke").count("] c 1") == 4, 900)

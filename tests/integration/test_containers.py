@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from pipelines.images.cuda import _PLATFORMS
+from pipelines.images.cuda import _NEWEST_GLIBC
+from pipelines.images.downloads import wheel_options
 from tests.support import matrix_of
 
 AS_USER = """\
@@ -111,9 +112,10 @@ CUDA = matrix_of("{}").catalogue.cuda
 @pytest.mark.parametrize("version", CUDA)
 def test_every_cuda_in_the_catalogue_resolves(version, tmp_path):
     for arch in CUDA[version].architectures:
-        machine = {"amd64": "x86_64", "arm64": "aarch64"}[arch]
-        options = ["--dry-run", "--no-deps", "--only-binary=:all:", f"--target={tmp_path}"]
-        options += [f"--platform={name}_{machine}" for name in _PLATFORMS]
+        platforms = [
+            each for each in wheel_options(arch, _NEWEST_GLIBC, tmp_path) if "--dest" not in each
+        ]
+        options = ["--dry-run", "--no-deps", f"--target={tmp_path}", *platforms]
         wheels = [*CUDA[version].wheels, *CUDA[version].nvcc]
         subprocess.run(
             [sys.executable, "-m", "pip", "install", "-q", *options, *wheels], check=True

@@ -104,6 +104,18 @@ def test_nvcc_is_a_compiler_like_the_others(checkout, system, cuda):
 
 
 @pytest.mark.slow
+def test_a_job_can_have_nvcc_in_a_cell_that_lacks_it(checkout):
+    checkout.hello("""
+        axes: {cuda: [13.0]}
+        settings: {checks: {cuda: false}}
+        jobs:
+          kernel: {nvcc: true, run: nvcc -c "$SOURCE_DIR/extra/k.cu" && test -s k.o}
+          plain: {run: '! command -v nvcc'}
+    """).write({"extra/k.cu": "__global__ void k() {}\n"})
+    assert [result["status"] for result in checkout.json("ci").results] == ["passed"] * 3
+
+
+@pytest.mark.slow
 def test_code_for_another_gpu_is_a_false_claim(checkout):
     project(checkout, "make").replace("Makefile", "$(NVCC) -c", "$(CUDA_HOME)/bin/.nvcc -arch=sm_80 -c")  # fmt: skip
     assert "kernel.o has no code for sm_90" in checkout.json("build", status=1).result()["reason"]

@@ -126,6 +126,7 @@ def test_a_jobs_own_may_need_another_and_have_no_install_rule(checkout, answer):
     assert outcome.result()["dependencies"] == []
 
 
+@pytest.mark.slow
 def test_a_login_in_the_url_reaches_no_result_and_no_image(checkout, answer, api):
     url = "https://me:hunter2@git.invalid/answer"
     checkout.replace("matrix.yaml", "../answer", f'"{url}"')

@@ -35,6 +35,7 @@ def test_an_interrupt_leaves_no_container_and_a_result_for_each_run(checkout, ow
     assert owned_by(process) == []
 
 
+@pytest.mark.slow
 def test_an_interrupt_during_an_image_build_leaves_no_container(checkout, api):
     mark = f"sleep 600.{os.getpid()}"
     process = checkout.hello(f"settings: {{setup: {mark}}}").start("build")
@@ -132,6 +133,7 @@ def own_daemon(checkout, client):
                     subprocess.run(["umount", point], check=True)
 
 
+@pytest.mark.slow
 def test_the_private_daemon_starts_once_recovers_and_stops(checkout, own_daemon):
     checkout.hello("settings: {image: absent}")
     (own_daemon / "docker.pid").write_text(str(os.getpid()))

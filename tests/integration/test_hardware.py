@@ -148,7 +148,8 @@ def test_after_runs_however_a_run_ends(checkout, lab, kind, ending):
     assert lab.leftovers() == ""
 
 
-@pytest.mark.parametrize("whose", slow_except("cluster", ["cluster", "job"]))
+@pytest.mark.parametrize("whose", ["cluster", "job"])
+@pytest.mark.slow
 def test_a_failed_after_is_red_even_where_failure_is_allowed(checkout, lab, whose):
     job = "allow-failure: true, run: bin/hello" + (", after: exit 4" if whose == "job" else "")
     project(checkout, lab, "ssh", job, after="exit 4" if whose == "cluster" else STOP).commit()
@@ -187,6 +188,7 @@ def two_commands(checkout, lab, tmp_path, cluster=""):
     return first, other
 
 
+@pytest.mark.slow
 def test_commands_take_turns_and_only_the_last_stops_the_machines(checkout, lab, tmp_path):
     first, other = two_commands(checkout, lab, tmp_path)
     second = other.start("smoke")

@@ -126,6 +126,7 @@ STEPS = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_no_step_is_lost_in_silence(checkout):
     workflow = "on: [push, pull_request]\nenv: {TZ: UTC, UNREAD: 1}\njobs:\n"
     for name, (steps, _) in STEPS.items():

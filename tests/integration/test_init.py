@@ -98,6 +98,7 @@ def test_a_top_build_file_in_a_subfolder(checkout, system):
         ("INSTALL_DIR ?= /usr/local", "install -D hello $(INSTALL_DIR)/bin/hello"),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_makefiles_own_variables_are_its_own_and_scripts_keep_ours(checkout, defaults, rule):
     checkout.hello("axes: {compiler: gcc}\njobs: {use: {run: $INSTALL_DIR/bin/hello}}")
     checkout.write({"install.mk": f"{defaults}\ninstall:\n\t{rule}\n"})

@@ -179,6 +179,7 @@ def test_a_command_whose_test_runner_finds_nothing_fails(checkout):
     assert statuses(outcome) == {"build": "passed", "some": "passed", "none": "failed"}
 
 
+@pytest.mark.slow
 def test_tests_that_another_compiler_made_fail_unless_the_command_asks_for_it(checkout):
     checkout.hello("""
         axes: {compiler: [clang-18]}
@@ -222,6 +223,7 @@ def test_a_job_that_runs_once_serves_every_cell_and_no_cell_excuses_it(checkout)
     checkout.run("lint", "--matrix", status=1)
 
 
+@pytest.mark.slow
 def test_a_job_does_not_wait_for_the_last_build_to_start(checkout):
     values = ", ".join(f"v{n}: {{configure: EXTRA=-DN={n}}}" for n in range(6))
     checkout.hello(f"axes: {{n: {{{values}}}}}\njobs: {{unit: }}")
@@ -236,6 +238,7 @@ def test_a_script_that_fails_for_its_line_endings_is_named(checkout):
     assert checkout.json("run", "t", status=1).result("t")["fix"].startswith("t is one of the scripts with CRLF")  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_blobless_clone_builds_with_its_history(checkout, tmp_path):
     checkout.hello("project: {git: true}\njobs: {t: {run: git describe --dirty, expect: v1-2-g}}").commit()  # fmt: skip
     checkout.git("tag", "-am", "One", "v1")

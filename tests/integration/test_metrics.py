@@ -50,6 +50,7 @@ def test_a_limit_is_held_and_the_job_is_never_cached(checkout):
     assert failed["reason"] == "rate is 1 MB/s, under its min of 1.5"
 
 
+@pytest.mark.slow
 def test_the_base_is_built_and_run_in_alternation(checkout):
     base = commit_rate(checkout.hello(MATRIX % ("./hello", "max-regression: 5%")), 100)
     commit_rate(checkout, 97)

@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.support import slow_except
-
 WORLD = """
 #include <mpi.h>
 #include <stdio.h>
@@ -25,7 +23,8 @@ install:
 """
 
 
-@pytest.mark.parametrize("mpi", slow_except("openmpi", ["openmpi", "mpich"]))
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+@pytest.mark.slow
 def test_mpicc_mpiexec_and_two_nodes(checkout, mpi):
     checkout.write({"world.c": WORLD, "Makefile": MAKEFILE}).matrix(f"""
         settings: {{packages: [libfabric, {mpi}], configure: MPICC=mpicc, cflags: -DFROM_THE_CELL}}

@@ -31,6 +31,7 @@ def test_the_private_daemon_keeps_its_network_when_docker_host_names_it(checkout
         assert int(connection.recv(100)) == os.getpid()
 
 
+@pytest.mark.slow
 def test_a_user_who_is_not_root_and_an_engine_that_sees_none_of_their_files(
     checkout, engine_socket, tmp_path
 ):

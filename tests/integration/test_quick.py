@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import MAIN, PROJECTS, slow_except, wait_until
+from tests.support import MAIN, PROJECTS, wait_until
 
 UNIT = "axes: {compiler: [gcc]}\njobs: {unit: }"
 
@@ -118,8 +118,9 @@ WRITES_SLOWLY = {
 }
 
 
-@pytest.mark.parametrize("system", slow_except("make", WRITES_SLOWLY))
-@pytest.mark.parametrize("sign", slow_except(signal.SIGKILL, [signal.SIGINT, signal.SIGKILL]))
+@pytest.mark.parametrize("system", WRITES_SLOWLY)
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_half_a_target_and_the_rule_that_wrote_it_are_gone_after_an_interrupt(
     checkout, api, system, sign
 ):
@@ -136,6 +137,7 @@ def test_half_a_target_and_the_rule_that_wrote_it_are_gone_after_an_interrupt(
     assert [each for each in api.containers() if f"-{process.pid}-" in each["Names"][0]] == []
 
 
+@pytest.mark.slow
 def test_watch_runs_after_each_edit_and_outlasts_mistakes(checkout):
     watching = checkout.hello(UNIT, "cmake").start("unit", "--watch")
 

@@ -12,6 +12,7 @@ from tests.integration.test_dependencies import BUILT_BY, LIBRARY, USER, reposit
 from tests.support import small_disk
 
 
+@pytest.mark.slow
 def test_a_compile_cache_that_has_become_roots_alone_serves_a_user_again(checkout):
     spoil = "cd /pipelines-cache/ccache; mkdir -p tmp; chown 0 tmp; chmod 755 tmp"
     checkout.hello(f"jobs: {{spoil: {{needs: [], run: '{spoil}'}}}}").run("run", "spoil")

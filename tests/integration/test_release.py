@@ -176,6 +176,7 @@ def protect(remote):
 
 
 @pytest.mark.parametrize("killed", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
 def test_a_protected_branch_is_released_in_two_steps(checkout, tmp_path, killed):
     checkout.hello("release: {commit: false, version-file: [VERSION, a.spec, include/v.h]}")
     files = {"VERSION": "%s", "a.spec": "Version: %s", "include/v.h": '#define A_VERSION "%s"'}

@@ -71,6 +71,7 @@ def test_a_node_of_another_distro_is_an_error_unless_allowed(checkout, lab):
 
 
 @pytest.mark.parametrize("launcher", ["srun", pytest.param("mpirun", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_plugins_ring_on_slurm_from_a_login_node(checkout, lab, tmp_path, launcher):
     # Slurm's own programs are found on PATH, and run where Slurm is.
     for name in ("sbatch", "squeue", "scancel", "scontrol", "srun"):
@@ -124,6 +125,7 @@ def test_a_failing_rank_is_named_and_nothing_is_left(checkout, lab, kind, comman
 @pytest.mark.parametrize(
     "sign", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_an_interrupt_or_the_run_after_a_kill_leaves_nothing(checkout, lab, kind, sign):
     process = project(checkout, lab, kind, "sleep 600").start("smoke")
     wait_until(lambda: "beta] c 1" in checkout.log("debian-13", "smoke"))

@@ -78,6 +78,7 @@ def test_with_no_proof_every_source_counts(checkout):
     assert whys(checkout.write({"README": "two"}), "build") == ["README changed"]
 
 
+@pytest.mark.slow
 def test_a_base_image_that_was_rebuilt_is_noticed(checkout, api, tmp_path, request):
     (image,) = checkout.hello().json("images").json["images"]
     name = f"own-base-{digest(str(tmp_path))[:12]}"
@@ -159,6 +160,7 @@ def test_a_pull_requests_results_never_reach_a_branch(machines, tmp_path):
     assert len(repeated(machines(), *place)) == 2
 
 
+@pytest.mark.slow
 def test_on_one_runner_a_branch_uses_nothing_that_a_pull_request_wrote(machines, tmp_path):
     pull = {"GITHUB_EVENT_NAME": "pull_request", "GITHUB_REF": "refs/pull/1/merge"}
     runner, file = machines(), ("--compile-cache", tmp_path / "compiles.tar")
@@ -198,6 +200,7 @@ def test_a_configure_that_writes_outside_the_tree_is_repeated(checkout):
     assert "configure writes /usr/local/include/dep.h" in checkout.log("default")
 
 
+@pytest.mark.slow
 def test_history_that_was_fetched_since_counts(checkout, tmp_path):
     checkout.hello(
         "project: {git: true}\njobs: {one: {needs: [], run: '! git log HEAD^'}}"
@@ -231,6 +234,7 @@ def test_another_machines_job_tests_the_builds_own_bytes(machines, tmp_path):
     assert (again["cached"], again["why"]) == (False, "a job needs its tree, which was gone")
 
 
+@pytest.mark.slow
 def test_a_name_that_is_not_ascii_is_one_name_to_every_part(checkout):
     checkout.hello().write({"d\xe9p/own.mk": "INSTALL_DIR ?= install -d\n", "caf\udce9": "1"})
     rule = "include d*/own.mk\ninstall: folder\nfolder:\n\t$(INSTALL_DIR) $@ && cat caf*\n"

@@ -86,6 +86,7 @@ class PrivateFiles(SimpleHTTPRequestHandler):
 
 
 @pytest.mark.parametrize(("typed", "sent"), [("bot:%s%%40x", "bot:%s@x"), ("%s", "%s:")])
+@pytest.mark.slow
 def test_a_dependencys_login_reaches_its_server_and_nothing_else(checkout, tmp_path, typed, sent):
     word = uuid.uuid4().hex
     answer = repository(checkout, "answer", LIBRARY | BUILT_BY["make"])

@@ -24,6 +24,7 @@ def marked(checkout, matrix):
     return checkout.write({"configure.ac": MARKED})
 
 
+@pytest.mark.slow
 def test_autoreconf_runs_once_and_configure_once_for_each_compiler(checkout):
     marked(checkout, "axes: {compiler: [clang-18, gcc], language: [c, c++]}")
     checkout.run("unit", "--matrix", "--force")

@@ -73,6 +73,7 @@ def test_a_crash_has_its_stack(checkout, fault, settings, job, signal):
         pytest.param("", "set_tests_properties(ring PROPERTIES TIMEOUT 6)\n", marks=pytest.mark.slow),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_hang_has_its_stack(checkout, job, more_cmake):
     faulty(checkout, "return pause();", "user: tester", job, more_cmake)
     (stack,) = checkout.json("unit", status=1).result("unit")["stacks"]
