@@ -55,7 +55,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
-      - name: Install the toolkit
+      - name: Install pipelines
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines
@@ -105,7 +105,7 @@ jobs:
           python-version: "3.13"
           cache: pip # zizmor: ignore[cache-poisoning] this workflow publishes nothing
           cache-dependency-path: .github/workflows/pipelines-ci.yml
-      - name: Install the toolkit
+      - name: Install pipelines
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines
@@ -142,7 +142,7 @@ jobs:
           path: ${{ runner.temp }}/shared-cache
           key: results:${{ matrix.cache }}-${{ github.run_id }}
           restore-keys: results:${{ matrix.similar }}-
-      # With exec, a cancel reaches the toolkit, which then removes its containers.
+      # With exec, a cancel reaches pipelines, which then removes its containers.
       - name: Run
         id: run
         run: >-
@@ -198,7 +198,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
-      - name: Install the toolkit
+      - name: Install pipelines
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines
@@ -219,7 +219,7 @@ jobs:
           restore-keys: |
             baseline:${{ needs.plan.outputs.target || github.base_ref || github.ref_name }}:
             baseline:${{ github.event.repository.default_branch }}:
-      - name: Hold the results against the plan
+      - name: Check the results against the plan
         run: >-
           pipelines report --gate --github --upstream "plan=$PLAN" --upstream "run=$RUN"
           --plan "$RUNNER_TEMP/plan/_plan.json" --results "$RUNNER_TEMP/results"

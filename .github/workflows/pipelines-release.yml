@@ -40,7 +40,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
-      - name: Install the toolkit
+      - name: Install pipelines
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines
@@ -87,7 +87,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
-      - name: Install the toolkit
+      - name: Install pipelines
         run: |
           # A runner that is used again has an earlier one, with the same version number.
           python -m pip uninstall -q -y native-plugin-pipelines

@@ -15,6 +15,7 @@ from pipelines.tasks import namespace
 from tests.support import PROJECTS, ROOT, matrix_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A block that is no matrix.yaml, such as a workflow, is marked `yml`.
 EXAMPLES = [
     pytest.param(text, id=f"{page.stem}-{number}")
     for page in PAGES
