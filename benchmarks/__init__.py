@@ -1,1 +1,1 @@
-"""Measures the toolkit beside other ways to do the same work. Run `python -m benchmarks`."""
+"""Measures pipelines beside other ways to do the same work. Run `python -m benchmarks`."""

@@ -1,4 +1,4 @@
-"""The cells as the toolkit resolves them, so that every peer has its images and commands."""
+"""The cells as pipelines resolves them, so that every peer has its images and commands."""
 
 import shlex
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The docker program, pointed at the engine that the toolkit uses."""
+"""The docker program, pointed at the engine that pipelines uses."""
 
 import functools
 

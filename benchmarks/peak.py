@@ -1,4 +1,4 @@
-"""`peak.py FILE ARGUMENT…` runs the toolkit, and writes its peak resident bytes to FILE.
+"""`peak.py FILE ARGUMENT…` runs pipelines, and writes its peak resident bytes to FILE.
 
 getrusage would also count the programs that it starts, and the process that it was forked from.
 """

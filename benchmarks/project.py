@@ -1,4 +1,4 @@
-"""A scratch project that the toolkit is run on, with caches of its own."""
+"""A scratch project that pipelines is run on, with caches of its own."""
 
 import json
 import sys

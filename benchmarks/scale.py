@@ -1,4 +1,4 @@
-"""How the toolkit's own time and memory grow with the cells, the files and a log."""
+"""How the time and memory of pipelines grow with the cells, the files and a log."""
 
 import contextlib
 from functools import partial
