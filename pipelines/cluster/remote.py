@@ -111,7 +111,7 @@ class RemoteNodes(abc.ABC):
         if name == "before":
             limit = assignments({"seconds": str(math.ceil(self.request.timeout) + 1)})
             script = with_marks(self.folder, limit + read_script(__file__, "keep-hooks.sh"))
-            self._keepers[node] = Tether(partial(self._run_keeper, node), script, output)
+            self._keepers[node] = Tether(partial(self._run_marked_keeper, node), script, output)
         elif node not in self._keepers:  # not even `before` was begun
             return 0
         keeper = self._keepers[node]
@@ -126,9 +126,10 @@ class RemoteNodes(abc.ABC):
                 if words.startswith(name):
                     return int(words.removeprefix(name))
 
-    def _run_keeper(
+    def _run_marked_keeper(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes]
     ) -> int:
+        """Run keep-hooks.sh with the variable by which clean-up.sh finds it, and waits for it."""
         marked = f"PIPELINES_KEEPER={shlex.quote(self.folder)} exec {in_bash(script)}"
         return self.run_keeper(node, marked, output, stop, stdin)
 

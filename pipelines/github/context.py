@@ -124,14 +124,15 @@ def _ci_variables(project: Project, inputs: Sequence[str]) -> dict[str, Any]:
     filters = [job.path_filter for job in project.matrix.variants]
     called = called_workflows(project)
     clusters = project.config.clusters.values()
+    phases = later_phases(project)
     paths = push_filter(filters, [*inputs, *_watched_submodules(project, filters)])
     return {
         "tiers": project.matrix.tiers.names,
         "paths": None if called else paths,  # No filter says what a called workflow depends on.
         "called": called,
         "secrets": all_secrets(project.config),
-        "has_later_shards": bool(later_phases(project)),
-        "later_phases": later_phases(project),
+        "has_later_shards": bool(phases),
+        "later_phases": phases,
         "has_clusters": any(cluster.after or cluster.type == "slurm" for cluster in clusters),
         "compares": project.config.report.compares,
     }

@@ -281,13 +281,14 @@ def _floor(
     That one only holds a place, and a post release may follow it.
     """
     last = max((version for version in released if not version.is_prerelease), default=None)
+    placeholder = None
+    if last and settings.commit and settings.dev_version:
+        placeholder = next_dev(last)
     versions = []
     for file in version_files:
         version = file.read()
-        writes_dev = last and settings.commit and settings.dev_version
-        if version and not (
-            last and writes_dev and file.content == file.with_version(next_dev(last))
-        ):
+        has_placeholder = placeholder and file.content == file.with_version(placeholder)
+        if version and not has_placeholder:
             versions.append(Version(version.base_version))
     return max(versions, default=None)
 

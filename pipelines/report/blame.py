@@ -199,7 +199,7 @@ def selector_text(selector: Selector) -> str:
 
 
 def _axis_values(result: Result) -> AxisValues:
-    variant = result.listed_as if result.sweep else result.variant
+    variant = result.variant_without_sweep
     if variant:
         return {**result.axes, **result.sweep, VARIANT: variant}
     return {**result.axes, **result.sweep}

@@ -262,7 +262,7 @@ def grid(results: Sequence[Result]) -> ResultGrid:
     """Arrange results by cell and by job. Rows and columns are in the order of the results."""
     entries: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        variant = result.listed_as if result.sweep else result.variant
+        variant = result.variant_without_sweep
         column = printable(f"{result.job}:{variant}" if variant else result.job)
         entries.setdefault((result.cell or NO_CELL, column), []).append(result)
 

@@ -275,6 +275,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return self.job, self.cell, self.variant
 
     @property
+    def variant_without_sweep(self) -> str | None:
+        """The variant as reports group it, with one name for all the combinations of a sweep."""
+        return self.listed_as if self.sweep else self.variant
+
+    @property
     def exit_status(self) -> ExitStatus:
         """The exit status that a command would have if this were its only result."""
         if self.status == "passed" or self.allowed:

@@ -2,9 +2,9 @@
 
 from pipelines.engines.base import Abilities
 from pipelines.errors import CannotHonour
-from pipelines.images.environment import python_version
 from pipelines.runner.checks.instruments import instruments_of
 from pipelines.runner.spec.model import CellSpec, RunSpec
+from pipelines.runner.spec.resolve import python_of
 
 # These compile or read programs, and run none.
 _KINDS_THAT_RUN_NOTHING = ("build", "analyse", "abi")
@@ -16,7 +16,7 @@ def require_abilities(spec: RunSpec, abilities: Abilities) -> list[str]:
         _require_no_image(spec, spec.cell)
     if spec.cell and spec.is_emulated and spec.kind not in _KINDS_THAT_RUN_NOTHING:
         _require_that_qemu_can(spec, spec.cell)
-    if spec.cell and _needs_python(spec, spec.cell) and (spec.is_emulated or not abilities.images):
+    if spec.cell and python_of(spec.cell, spec.job) and (spec.is_emulated or not abilities.images):
         fix = "Run it on a Docker engine of the cell's architecture."
         raise CannotHonour("it needs a Python of its own, which only a native image has", fix)
     if spec.needs_nodes and not abilities.nodes:
@@ -32,11 +32,6 @@ def require_abilities(spec: RunSpec, abilities: Abilities) -> list[str]:
     }
     unmet = [key for key, value in wanted.items() if value]
     return [f"this engine has no containers, so {key} did not apply" for key in unmet]
-
-
-def _needs_python(spec: RunSpec, cell: CellSpec) -> bool:
-    builds_wheel = cell.system.name == "python" or bool(spec.job.wheel)
-    return bool(python_version(cell.settings, spec.job, builds_wheel=builds_wheel))
 
 
 def _require_no_image(spec: RunSpec, cell: CellSpec) -> None:

@@ -85,8 +85,10 @@ class Runner:
             if spec.cell and run.is_build:
                 image = results[run].image
                 cache = self.preparer.options.cache
-                find = partial(headers_of_image, spec, image, self.engine, cache, self.stop)
-                find = partial(find, may_copy=not results[run].cached)
+                may_copy = not results[run].cached
+                find = partial(
+                    headers_of_image, spec, image, self.engine, cache, self.stop, may_copy=may_copy
+                )
                 write_editor_copy(self.preparer.files(run), spec.cell, project.source, find)
         has_run_in_checkout = self.preparer.clusters.have_run_hooks
         has_run_in_checkout |= not all(run.cell for run in plan.runs)

@@ -100,6 +100,7 @@ class Caches:
         return "its cached files are damaged"
 
     def forget(self, keys: RunKeys) -> None:
+        """Drop a run's earlier passes from every cache that we may write."""
         self._results.forget(keys)
 
     def take(self, spec: RunSpec, keys: RunKeys, entry: CacheEntry, files: RunFiles) -> None:

@@ -99,6 +99,7 @@ class ResultCache:
         return self._find_in(self._stores_to_read, keys)
 
     def find_trusted(self, keys: RunKeys) -> CacheEntry | None:
+        """Like `find`, but only in the stores whose passes this command may use."""
         return self._find_in(self._trusted, keys)
 
     def _find_in(self, stores: Sequence[Store], keys: RunKeys) -> CacheEntry | None:

@@ -179,9 +179,13 @@ def environment(
         paths = with_prefix(paths, dependencies)
     for name, entries in settings.env_prepend.items():
         paths[name] = [*entries, *paths.get(name, ())]
+    return with_python(Variables(values | settings.env | job.env, paths), python_of(cell, job))
+
+
+def python_of(cell: CellSpec, job: Variant) -> str | None:
+    """Name the version of Python that a job has in its image, or None if it asks for none."""
     builds_wheel = cell.system.name == "python" or bool(job.wheel)
-    python = python_version(settings, job, builds_wheel=builds_wheel)
-    return with_python(Variables(values | settings.env | job.env, paths), python)
+    return python_version(cell.settings, job, builds_wheel=builds_wheel)
 
 
 def _nvcc_variables(cell: CellSpec, cxx: str) -> dict[str, str]:
