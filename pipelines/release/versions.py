@@ -171,6 +171,9 @@ def _computed_version(
         raise InputError(
             f"nothing to release: there is no commit since {last}", "Use --bump to insist."
         )
+    if series and not request.bump and level == "major":
+        cause = f"a commit since {last} is marked as breaking, and this branch makes only patches"
+        raise InputError(cause, "See `commits`. Revert it, or insist with --bump patch.")
     if series and not request.bump and level != "post":
         level = "patch"
     if history.branched and not request.bump:
