@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from urllib.parse import quote
 
-from pipelines.errors import InputError
+from pipelines.errors import InputError, MachineError
 
 _FIX = "In the repository's Settings, under Environments, give it required reviewers."
+_PERMISSION_FIX = "Run the job again. Its token needs the permission `actions: read`."
 
 
 def require_reviewers(environments: Iterable[str], warn: Callable[[str], None]) -> None:
-    """Raise InputError if GitHub says that an environment has no reviewers, or does not exist.
+    """Fail unless GitHub says that each environment exists and has reviewers.
 
     A workflow that names an unknown environment makes one, which holds nothing back.
     """
@@ -26,8 +27,8 @@ def require_reviewers(environments: Iterable[str], warn: Callable[[str], None]) 
         except GitHubError as error:
             if error.code == HTTPStatus.NOT_FOUND:
                 raise InputError(f'GitHub has no environment "{name}"', _FIX) from None
-            warn(f'warning: the environment "{name}" is not checked: {error.cause}')
-            continue
+            cause = f'cannot learn whether the environment "{name}" has reviewers: {error.cause}'
+            raise MachineError(cause, _PERMISSION_FIX) from None
         rules = found.get("protection_rules") or ()
         if not any(
             rule["type"] == "required_reviewers" and rule.get("reviewers") for rule in rules

@@ -158,8 +158,7 @@ class Act:
             **self.checkout.env,
         }
         argv = [
-            "unshare",
-            "-n",
+            *(() if "GITHUB_API_URL" in variables else ("unshare", "-n")),
             "env",
             "-i",
             f"PATH=/usr/bin:/bin:{Path(sys._base_executable).parent}",
@@ -176,7 +175,7 @@ class Act:
         argv += ["-P", "gpu=-self-hosted"]
         argv += ["--no-cache-server", "--cache-server-addr=127.0.0.1"]
         argv += ["--artifact-server-addr=127.0.0.1", "--container-daemon-socket", "-"]
-        argv += ["--action-offline-mode", "-s", "GITHUB_TOKEN=dummy", "-s", f"LUCK={luck or 0}"]
+        argv += ["--action-offline-mode", "-s", "GITHUB_TOKEN=token", "-s", f"LUCK={luck or 0}"]
         argv += [f"--env={name}={value}" for name, value in variables.items()]
         argv += [
             f"--local-repository={name}@{pin[:40]}={outside / name[8:]}"
@@ -261,14 +260,14 @@ def test_act_plays_a_debian_runner_that_tests_a_hosted_ones_build(act):
 
 
 @pytest.mark.slow
-def test_act_plays_a_job_that_needs_approval_and_the_parts_of_a_split_one(act):
+def test_act_plays_a_job_that_needs_approval_and_the_parts_of_a_split_one(act, github):
     listed = "split: 2, list-tests: 'echo a; echo b', run: echo $PIPELINES_TESTS"
     played = act(f"jobs: {{lab: {{run: ./hello, environment: hardware}}, unit: {{{listed}}}}}\nclusters: {{lab: {{type: containers, after: 'true'}}}}")  # fmt: skip
     played.checkout.write({"a.h": ""}).commit("Edit")
-    # Nothing listens there, so GitHub cannot be asked, and the plan goes on with a warning.
-    ended = played.pull_request(GITHUB_API_URL="http://127.0.0.1:9", PYTHONPATH=Path(pytest.__file__).parents[1])  # fmt: skip
+    github.environments["hardware"] = [{"type": "required_reviewers", "reviewers": [{}]}]
+    ended = played.pull_request(GITHUB_API_URL=github.url, GITHUB_REPOSITORY="o/r", PYTHONPATH=Path(pytest.__file__).parents[1])  # fmt: skip
     assert sorted(ended.split()) == ["gate", "plan", "run", "run-approved", "run-later", "run-later"], played.log  # fmt: skip
-    assert 'the environment "hardware" is not checked' in played.log
+    assert "is not checked" not in played.log
     assert "4 runs: 4 passed" in played.report
 
 

@@ -266,3 +266,13 @@ def test_the_plan_fails_if_an_environment_would_hold_nothing_back(checkout, tmp_
             line.split("=", 1) for line in (tmp_path / "output").read_text().splitlines()
         )
         assert [shard["environment"] for shard in json.loads(outputs["approved"])] == ["the lab"]
+
+
+def test_the_plan_fails_if_github_will_not_say_who_guards_an_environment(checkout, tmp_path, github):  # fmt: skip
+    checkout.hello("jobs: {gpu: {run: x, environment: lab}}").commit()
+    (tmp_path / "event").write_text("{}")
+    github.refusals.append((403, {}))
+    event = {"GITHUB_EVENT_NAME": "push", "GITHUB_EVENT_PATH": tmp_path / "event", "GITHUB_OUTPUT": tmp_path / "output"}  # fmt: skip
+    outcome = checkout.run("plan", "--github", status=3, env=github.env | event)
+    assert 'cannot learn whether the environment "lab" has reviewers' in outcome.err
+    assert not (tmp_path / "output").exists()
