@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from msgspec.structs import fields
+
 from pipelines.config.merge import plain
 from pipelines.errors import ExitStatus, InputError
 from pipelines.github.event import append_to
@@ -154,7 +156,8 @@ def _run_plan(
         interrupted = runner.interrupted
     if job is None and not plan_id:  # a stored plan's shards leave this to their gate
         objections = [*verdict.objections, *project.matrix.tiers.vanished()]
-        verdict = dataclasses.replace(verdict, objections=objections)
+        unjudged = _thresholds_left_to_gate(project)
+        verdict = dataclasses.replace(verdict, objections=objections, unjudged=unjudged)
 
     has_run = not all(result.cached for result in verdict.results)
     if has_run and plan_id:  # else the workflow's caches are not worth saving again
@@ -169,6 +172,17 @@ def _run_plan(
         lambda: gap + render_text(report, commands, style, in_full=options.quick),
     )
     return ExitStatus.INTERRUPTED if interrupted else verdict.status
+
+
+def _thresholds_left_to_gate(project: Project) -> list[str]:
+    """Name the project's thresholds, so that nobody takes a passed `ci` to mean that they hold."""
+    limits = project.config.report
+    names = [
+        field.encode_name for field in fields(limits) if getattr(limits, field.name) is not None
+    ]
+    if not names:
+        return []
+    return [f"{', '.join(names)}, as only `report --gate` applies thresholds"]
 
 
 def _choose_streaming(

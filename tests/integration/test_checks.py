@@ -173,7 +173,8 @@ def test_a_project_with_old_findings_fails_on_new_ones_only(checkout, tmp_path):
         """,
         "cmake",
     )
-    checkout.write({"main.c": NULL}).run("ci", "--matrix")
+    said = checkout.write({"main.c": NULL}).run("ci", "--matrix").out
+    assert "Not judged: max-new-findings, as only `report --gate` applies thresholds" in said
     assert "no base commit shows that any is old" in checkout.run("report", "--out", tmp_path / "0").out  # fmt: skip
 
     def gate(baseline, out, status):
