@@ -1,7 +1,9 @@
 """Setup commands that read secrets. They run in a container, of which only the files are kept."""
 
+import base64
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
 
 from pipelines.engines.base import Workspace
 from pipelines.errors import MachineError, RunFailure
@@ -52,15 +54,27 @@ def run_with_secrets(workspace: Workspace, stage: Stage, log: RunLog, stop: Stop
 
 def _find_copies(workspace: Workspace, values: Iterable[str], log: RunLog, stop: Stop) -> str:
     """Return the paths, one on a line, of the new files that hold one of the secret `values`."""
-    sought = []
+    sought: list[str] = []
     for value in values:
         # The longest line of a key is no header that other files have too.
         longest_line = max((line.strip() for line in value.splitlines()), key=len)
         if len(longest_line) >= _SHORTEST_SOUGHT:
-            sought.append(longest_line)
+            sought += _spellings(longest_line)
     if not sought:
         return ""
     paths = bytearray()
     env = {"sought": "\n".join(sought)}
     workspace.run([*STRICT_BASH, _FIND_COPIES], log.output, stop, data=paths.extend, env=env)
     return paths.decode(errors="replace")
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    """Yield a secret as it is, as a URL has it, and as it shows in base64, as in an .npmrc."""
+    yield secret
+    plain = os.fsencode(secret)
+    yield quote(plain, safe="")
+    # base64 takes three bytes at a time, and a user's name of any length may come first.
+    for start in range(3):
+        end = len(plain) - (len(plain) - start) % 3
+        if end - start >= _SHORTEST_SOUGHT * 3 // 4:
+            yield base64.b64encode(plain[start:end]).decode()

@@ -1,5 +1,6 @@
 """What tests may expect of their container, and what an image may be built from."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -68,6 +69,15 @@ def test_setup_gets_proxies_and_secrets_and_the_image_keeps_neither(checkout, ap
     assert token not in f"{logs}{api.history(image)}{api.inspect_image(image)}"
     checkout.matrix(matrix.replace("{#TOKEN}", "TOKEN"))
     assert "setup left a secret in /seen" in checkout.run("images", status=1, env=env).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_secret_that_setup_leaves_as_basic_authentication_is_found(checkout, user):
+    setup = f"printf %s {user}:$TOKEN | base64 -w0 >/npmrc  # {os.getpid()}"
+    checkout.hello(json.dumps({"settings": {"setup-secrets": "TOKEN", "setup": setup}}))
+    outcome = checkout.run("images", status=1, env={"TOKEN": secrets.token_hex(12)})
+    assert "setup left a secret in /npmrc" in outcome.err
 
 
 @pytest.fixture
