@@ -19,6 +19,7 @@ from pipelines.engines.base import (
     Workspace,
     WorkspaceSpec,
 )
+from pipelines.engines.no_network import without_network
 from pipelines.errors import CannotHonour
 from pipelines.matrix.catalogue import Install
 from pipelines.matrix.cells import Cell, Toolchain, cuda_version
@@ -79,14 +80,17 @@ class HostEngine(Engine):
         folders = self.folders(spec.tree)
         root = Path(folders.root)
         kept = Path(folders.kept)
-        with locked(self._lock_file(spec.tree), stop, held_by="another run in this cell"):
+        with contextlib.ExitStack() as held:
+            prefix = held.enter_context(without_network()) if spec.network == "none" else []
+            lock_file = self._lock_file(spec.tree)
+            held.enter_context(locked(lock_file, stop, held_by="another run in this cell"))
             processes.kill_marked(_MARK, str(root))  # those of a command that was killed
             remove(root)
             if spec.owns_tree and kept.exists():
                 kept.rename(root)
             root.mkdir(parents=True, exist_ok=True)
             try:
-                yield _HostWorkspace(root)
+                yield _HostWorkspace(root, prefix)
             finally:
                 processes.kill_marked(_MARK, str(root))
                 if spec.owns_tree:
@@ -150,8 +154,10 @@ def _cuda_version_at(home: Path) -> str | None:
 class _HostWorkspace:
     """A workspace that is a folder of this machine."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, prefix: Sequence[str]) -> None:
+        """`prefix` goes before every command."""
         self._root = root
+        self._prefix = prefix
         self._env = secrets.environment_without_secrets()
         for name in _NOT_INHERITED:
             self._env.pop(name, None)
@@ -172,10 +178,11 @@ class _HostWorkspace:
         if files:
             self.put(files)
         variables = {**self._env, **(env or {}), _MARK: str(self._root)}
-        return processes.run(argv, output, stop, data=data, cwd=self._root, env=variables)
+        command = [*self._prefix, *argv]
+        return processes.run(command, output, stop, data=data, cwd=self._root, env=variables)
 
     def interact(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
-        return subprocess.call(argv, cwd=self._root, env={**self._env, **env})
+        return subprocess.call([*self._prefix, *argv], cwd=self._root, env={**self._env, **env})
 
     def ran_out_of_memory(self) -> bool:
         """Say no: without a cgroup of its own, a kill by the kernel looks like any SIGKILL."""

@@ -28,7 +28,6 @@ def require_abilities(spec: RunSpec, abilities: Abilities) -> list[str]:
         "user": spec.user,
         "shm-size": spec.resources.shm_size,
         "capabilities": spec.resources.capabilities,
-        "network": not spec.network,
     }
     unmet = [key for key, value in wanted.items() if value]
     return [f"this engine has no containers, so {key} did not apply" for key in unmet]

@@ -211,6 +211,19 @@ def test_no_name_in_env_is_lost_to_our_scripts(checkout, engine):
         ] == []
 
 
+def test_on_the_host_a_job_with_no_network_reaches_only_its_own_servers(checkout, github):
+    port = github.url.rpartition(":")[2]
+    reach = f"exec 3<>/dev/tcp/127.0.0.1/{port}"
+    serve = f"{sys.executable} -m http.server {port} --bind 127.0.0.1 &"
+    jobs = {
+        "online": {"run": reach},
+        "offline": {"run": reach, "network": False},
+        "own": {"before": serve, "run": f"until ({reach}); do sleep 0.1; done", "network": False, "timeout": "30s"},
+    }  # fmt: skip
+    outcome = checkout.hello(json.dumps({"jobs": jobs})).json("ci", "--engine", "host", status=1)
+    assert statuses(outcome) == {"build": "passed", "online": "passed", "offline": "failed", "own": "passed"}  # fmt: skip
+
+
 def test_a_job_that_runs_once_serves_every_cell_and_no_cell_excuses_it(checkout):
     checkout.hello("""
         axes: {mode: {trial: {allow-failure: true}, strict: {env: {A: 1}}}}
