@@ -24,13 +24,14 @@ from pipelines.cluster.nodes import (
     mpirun_for,
     numbered_nodes,
 )
-from pipelines.cluster.remote import RemoteNodes, ssh_command
+from pipelines.cluster.remote import RemoteNodes, clean_up_script, ssh_command
+from pipelines.cluster.tether import Tether
 from pipelines.config.model import Cluster
 from pipelines.errors import MachineError, PipelinesError
 from pipelines.support import machine, processes, secrets
 from pipelines.support.debug import Wait, ignoring, logger
 from pipelines.support.processes import Sink
-from pipelines.support.shell import read_script
+from pipelines.support.shell import assignments, read_script
 from pipelines.support.stop import Stop, TimedOut
 from pipelines.support.text import duration
 
@@ -44,7 +45,7 @@ _WAITING = ("PENDING", "CONFIGURING", "REQUEUED")
 _NOT_YET_ENDED = ("RUNNING", "COMPLETING")
 _COMMAND_NOT_FOUND = 127
 _KEEPER_STEP = "hooks"
-_MOST_MINUTES_FOR_VARIANTS = 8 * 60  # a command that is killed leaves its allocation behind
+_MOST_MINUTES_FOR_VARIANTS = 8 * 60  # if the machine of a command dies, its allocation stays
 
 
 class JobId(NamedTuple):
@@ -164,13 +165,32 @@ class _Controller:
             raise MachineError(f"{argv[0]} failed: {last_line(said)}", fix, category="launch")
         return answer.decode(errors="replace").strip()
 
+    def run_as_orphan(self, command: str, output: Sink, stop: Stop, stdin: IO[bytes]) -> int:
+        """Run a command so that no kill of our own tree of processes reaches it."""
+        return self.run(f"(set -m; {command} <&0 2>&1 &) | cat", output, stop, stdin=stdin)
+
     def submit(self, request: NodeRequest) -> JobId:
         """Ask for an allocation, and return its job."""
         answer = self.ask(sbatch_command(request)).splitlines()[-1]  # "7", or "7;far"
         return JobId(*answer.split(";")[:2])
 
+    def guard(self, job: JobId, request: NodeRequest) -> Tether:
+        """Start the script that cleans a job's nodes and cancels it, if this process dies."""
+        on_each_node = [f"--nodes={request.nodes}", f"--ntasks={request.nodes}"]
+        commands = {
+            "state": ["squeue", "-h", *job.cluster_options, f"-j{job.number}", "-o%T"],
+            "clean_up": _step_command(job, clean_up_script(request.folder), *on_each_node),
+            "cancel": ["scancel", *job.cluster_options, job.number],
+        }
+        script = assignments({name: shlex.join(argv) for name, argv in commands.items()})
+
+        def run(whole: str, output: Sink, stop: Stop, stdin: IO[bytes]) -> int:
+            return self.run_as_orphan(in_bash(whole), output, stop, stdin)
+
+        return Tether(run, script + read_script(__file__, "give-back.sh"), lambda _: None)
+
     def cancel_leftovers(self, stop: Stop) -> None:
-        """Cancel this user's jobs whose pipelines process has died, as after `kill -9`."""
+        """Cancel this user's jobs whose pipelines process has died, along with their guard."""
         named = _CLUSTERS.search(" ".join(self._cluster.slurm_options))
         cluster = named[1] if named else ""
         where = JobId(cluster=cluster).cluster_options
@@ -240,29 +260,17 @@ class SlurmNodes(RemoteNodes):
     def run_keeper(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes]
     ) -> int:
-        # A step dies with its srun. So that is made an orphan, which no kill of our tree reaches.
+        # A step dies with its srun.
         step = self._step(node, script, f"--job-name={_KEEPER_STEP}", "--unbuffered")
-        return self._controller.run(f"(set -m; {step} <&0 2>&1 &) | cat", output, stop, stdin=stdin)
+        return self._controller.run_as_orphan(step, output, stop, stdin)
 
     def can_launch(self, seconds: float) -> bool:
         return time.monotonic() + seconds < self._ends_at
 
     def _step(self, node: Node, script: str, *options: str) -> str:
         """Write the command that runs a script on one node."""
-        step = [
-            "srun",
-            *self.job.step_options,
-            *options,
-            "--overlap",
-            "--nodes=1",
-            "--ntasks=1",
-            "--mpi=none",
-            f"--nodelist={node.name}",
-            "--chdir=/",
-            "--cpu-bind=none",
-            "--quiet",
-        ]
-        return shlex.join([*step, "bash", "-c", script])
+        on_node = ["--nodes=1", "--ntasks=1", f"--nodelist={node.name}"]
+        return shlex.join(_step_command(self.job, script, *options, *on_node))
 
     def launch(self, command: LaunchCommand, output: Sink, stop: Stop) -> int:
         if command.argv[0] == "srun":
@@ -295,6 +303,7 @@ def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Ite
         where = request.cluster.login or "this host, which stands for the cluster's nodes,"
         require_apptainer(lambda script, said: controller.run(script, said, stop), request, where)
     job = controller.submit(request)
+    guard = controller.guard(job, request)
     nodes = None
     try:
         node_list = _wait_in_queue(controller, job, request, supplies.announce, stop)
@@ -305,6 +314,13 @@ def slurm_nodes(request: NodeRequest, supplies: NodeSupplies, stop: Stop) -> Ite
         if nodes:
             nodes.clean_up()
         controller.cancel(job)
+        guard.cut()
+
+
+def _step_command(job: JobId, script: str, *options: str) -> list[str]:
+    """Make the command that runs a script of ours in a job, beside whatever else runs there."""
+    fixed = ["--overlap", "--mpi=none", "--chdir=/", "--cpu-bind=none", "--quiet"]
+    return ["srun", *job.step_options, *options, *fixed, "bash", "-c", script]
 
 
 @contextlib.contextmanager

@@ -143,9 +143,7 @@ def test_after_runs_however_a_run_ends(checkout, lab, kind, ending):
         checkout.run(*(["build"] if ending == "kill" else ["clean", "--clusters"]))
     assert events(checkout) == ["before", "after"]
     assert events_on_nodes(lab) == [["before", "after"]] * 2
-    if kind == "slurm":  # the next run on the nodes removes a killed one's folder
-        project(checkout, lab, kind, "run: bin/hello").run("smoke")
-    assert lab.leftovers() == ""
+    wait_until(lambda: not lab.leftovers(), 60)
 
 
 @pytest.mark.parametrize("whose", ["cluster", "job"])

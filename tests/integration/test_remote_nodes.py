@@ -126,15 +126,24 @@ def test_a_failing_rank_is_named_and_nothing_is_left(checkout, lab, kind, comman
     "sign", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
 )
 @pytest.mark.slow
-def test_an_interrupt_or_the_run_after_a_kill_leaves_nothing(checkout, lab, kind, sign):
+def test_an_interrupt_or_a_kill_leaves_nothing(checkout, lab, kind, sign):
     process = project(checkout, lab, kind, "sleep 600").start("smoke")
     wait_until(lambda: "beta] c 1" in checkout.log("debian-13", "smoke"))
     assert lab.leftovers()
     process.send_signal(sign)
     checkout.finish(process, 130 if sign == signal.SIGINT else -sign)
     if sign == signal.SIGKILL:
-        project(checkout, lab, kind).run("smoke")
+        wait_until(lambda: not lab.leftovers(), 60)
     assert lab.leftovers() == ""
+
+
+@pytest.mark.slow
+def test_a_kill_in_the_queue_leaves_no_job(checkout, lab):
+    process = project(checkout, lab, "slurm", cluster="partition: closed").start("smoke")
+    wait_until(lambda: "closed" in lab.leftovers())
+    process.kill()
+    checkout.finish(process, -signal.SIGKILL)
+    wait_until(lambda: not lab.leftovers(), 60)
 
 
 @pytest.mark.slow
