@@ -57,6 +57,19 @@ def test_a_wheel_that_another_compiler_made_is_not_green(checkout):
 
 
 @pytest.mark.slow
+def test_a_wheel_is_not_green_if_its_build_did_not_follow_an_option(checkout):
+    def run_with(option, status):
+        checkout.matrix(f"settings: {{configure: [{option}]}}\n" + JOB % "")
+        return checkout.json("run", "wheel", status=status).result("wheel")
+
+    checkout.write(PROJECTS["scikit-build-core"])
+    checkout.replace("CMakeLists.txt", "install(", 'option(FAST "" OFF)\noption(SAFE "" OFF)\nset(SAFE OFF)\ninstall(')  # fmt: skip
+    assert not run_with("-DFAST=ON", 0).get("left_out")
+    assert "cmake did not recognise -DFSAT=ON" in run_with("-DFSAT=ON", 1)["reason"]
+    assert 'overrides -DSAFE=ON with "OFF"' in run_with("-Ccmake.define.SAFE=ON", 1)["reason"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cuda", "meson-python"])
 def test_init_leads_to_a_release_of_wheels_and_an_sdist(checkout, name):
     checkout.write(PROJECTS[name]).commit("feat: start")

@@ -307,4 +307,6 @@ def _build_variables(cell: CellSpec) -> list[str]:
     variables = {**cell.system.variables, "PIPELINES_MAKE_NOTES": f"{root}/{MAKE_NOTES}"}
     if cell.system.name == "autotools":
         variables["CONFIG_SITE"] = f"{root}/{HOOKS}/hook.site"
+    if cell.system.name == "python":
+        variables["PIPELINES_CMAKE_HOOK"] = f"{root}/{HOOKS}/hook.cmake"
     return [f"{name}={value}" for name, value in variables.items()]

@@ -1,5 +1,6 @@
 """Asks the build system whether each option of `configure` reached it, and kept its value."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,9 +10,11 @@ from pipelines.runner.checks.claims.facts import false_claim
 from pipelines.runner.checks.evidence import Evidence, left_out
 from pipelines.runner.sites.cell.batch import BatchRunner
 from pipelines.runner.sites.cell.protocol import BuildReport
-from pipelines.runner.spec.layout import MAKE_NOTES
+from pipelines.runner.spec.layout import BACKEND_BUILD, BACKEND_LOG, MAKE_NOTES
 from pipelines.runner.spec.model import CellSpec
+from pipelines.runner.spec.systems.cmake import CMAKE
 from pipelines.runner.spec.systems.make import NOTE_TAKING
+from pipelines.runner.spec.systems.meson import MESON
 from pipelines.support.shell import Variables, uses_arguments
 from pipelines.support.text import comma_separated
 
@@ -25,6 +28,7 @@ _AUTOCONF_OPTION = re.compile(r"--(enable|disable|with|without)-([^=]+)(?:=(.*))
 _AUTOCONF_VARIABLE = re.compile(r"^((?:enable|with)_\w+)='(.*)'$", re.MULTILINE)
 # "MPI=1" or "CFLAGS+=-g"
 _MAKE_ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)[+:?]*=(?P<value>.*)", re.DOTALL)
+_PASSED_ON = {"-Ccmake.define.": "-D", "-Ccmake.args=": "", "-Csetup-args=": ""}
 _TRUTH_OF_WORD = {
     **dict.fromkeys(["on", "yes", "y", "true", "1", "enabled"], True),
     **dict.fromkeys(["off", "no", "n", "false", "0", "disabled"], False),
@@ -66,17 +70,56 @@ def check_options(cell: CellSpec, report: BuildReport, batches: BatchRunner) -> 
     if not (options and cell.checks("options")):
         return
     name = cell.system.name
+    if name == "python":
+        yield _check_wheel_options(options, batches)
+        return
     if not report.option_records:
         yield left_out(f"{name} left no record of its options", options)
         return
-    for fate in _FATES_BY_SYSTEM[name](options, report.option_records):
+    _require_followed(name, options, report.option_records)
+    if cell.make_options:
+        require_recognised(cell, _unmentioned_variables(cell, report, batches))
+
+
+def _require_followed(system: str, options: Sequence[str], records: Records) -> None:
+    for fate in _FATES_BY_SYSTEM[system](options, records):
         if not fate.was_received:
-            raise false_claim(f"{name} never received {fate.option}", "options")
+            raise false_claim(f"{system} never received {fate.option}", "options")
         if fate.overridden_by is not None:
             cause = f'the project overrides {fate.option} with "{fate.overridden_by}"'
             raise false_claim(cause, "options")
-    if cell.make_options:
-        require_recognised(cell, _unmentioned_variables(cell, report, batches))
+
+
+def _check_wheel_options(given: Sequence[str], batches: BatchRunner) -> Evidence:
+    """Ask the CMake or Meson that a wheel's backend ran. Such a backend checks its own settings."""
+    options = [_as_build_system_gets(option) for option in given]
+    for system in (CMAKE, MESON):
+        paths = system.option_records
+        answers = batches.texts([f"cat {BACKEND_BUILD}/{path}" for path in paths])
+        records = {
+            posixpath.basename(path): text
+            for path, (status, text) in zip(paths, answers, strict=True)
+            if not status
+        }
+        if not records:
+            continue
+        script = ["bash", "-c", system.unrecognised, "unrecognised", *options]
+        command = Variables({"PIPELINES_CMAKE_LOG": BACKEND_LOG}).command(*script)
+        [(_status, unused)] = batches.texts([shlex.join(command)])
+        if unused:
+            names = comma_separated(unused.splitlines())
+            raise false_claim(f"{system.name} did not recognise {names}", "options")
+        _require_followed(system.name, options, records)
+        return Evidence()
+    return left_out("the wheel's backend keeps no record of its settings", given)
+
+
+def _as_build_system_gets(option: str) -> str:
+    """Write a setting that a backend only passes on as CMake or Meson gets it."""
+    for setting, start in _PASSED_ON.items():
+        if option.startswith(setting):
+            return start + option.removeprefix(setting)
+    return option
 
 
 def _unmentioned_variables(cell: CellSpec, report: BuildReport, batches: BatchRunner) -> list[str]:

@@ -10,6 +10,7 @@ work on 3.9, and can import only the standard library and what `build` brings.
 The first three start in the folder of pyproject.toml, and heed these variables:
     PIPELINES_SDIST        set if the wheel is to be built from an sdist, which is kept too
     PIPELINES_WHEEL_NAME   another name for the wheel's project
+    PIPELINES_CMAKE_HOOK   hook.cmake, if the options are to be checked
 """
 
 from __future__ import annotations
@@ -92,6 +93,9 @@ def configure(*options: str) -> None:
     if name in ("scikit_build_core", "mesonpy"):
         # At one path, so that ccache can answer and the cell's claims can be checked.
         settings.append(f"-Cbuild-dir={WORK / 'build'}")
+    hook = os.environ.get("PIPELINES_CMAKE_HOOK")
+    if hook and name == "scikit_build_core":
+        settings.append(f"-Ccmake.define.CMAKE_PROJECT_INCLUDE={hook}")
     for option in options:
         if option.startswith("-C") and "=" in option:
             settings.append(option)
