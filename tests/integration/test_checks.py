@@ -296,6 +296,18 @@ def test_a_consumer_sees_the_install_and_nothing_else(checkout):
 
 
 @pytest.mark.slow
+def test_libraries_reach_the_install_and_a_plugin_may_take_data_from_its_host(checkout):
+    checkout.write(LIBRARY | {"plugin.c": "extern int of_host;\nint get(void) { return of_host; }\n"})  # fmt: skip
+    plugin = (
+        'set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "")\nadd_library(plugin MODULE plugin.c)\n'
+        "install(TARGETS plugin DESTINATION ${CMAKE_INSTALL_LIBDIR}/part)\n"
+    )
+    checkout.write({"CMakeLists.txt": LIBRARY["CMakeLists.txt"] + plugin})
+    checkout.matrix("jobs: {installed: {consumer: true}}").run("ci")
+    assert (checkout.path / ".pipelines/default/install/lib/part/libplugin.so").exists()
+
+
+@pytest.mark.slow
 def test_a_header_for_another_system_is_left_out_of_the_consumers_check(checkout):
     checkout.write(LIBRARY | {"lib/win32.h": "#include <windows.h>\n"})
     checkout.replace("CMakeLists.txt", "lib/detail.h", "lib/detail.h lib/win32.h")

@@ -25,6 +25,7 @@ _CMAKE_ERROR = re.compile(r".*(CMake Error|error:|cannot find)(.*\n){0,7}")
 _LINKABLE_LIBRARY = re.compile(r"lib(?:64)?/(?P<file>lib(?P<stem>[^/]+)\.(?:so|a))")
 # "lib/libfoo.so.1", but not a plugin such as "lib/foo/libcodec.so"
 _ORDINARY_LIBRARY = re.compile(r"lib(64)?/lib[^/]+")
+_UNDEFINED = ": undefined symbol: "  # the loader's words, once it has found every library
 # "libcuda.so" or "libnvidia-ml.so"
 _DRIVER_LIBRARY = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so")
 # "include/foo.h", or a C++ header with no ending, such as "include/Eigen/Dense"
@@ -190,9 +191,11 @@ class InstallCheck:
 
         scripts = [self._load_script(name) for name in names]
         for name, (status, output) in zip(names, self._batches.texts(scripts), strict=True):
+            # The loader binds data at once, such as the types that a module takes from Python.
+            wants_its_host = not _ORDINARY_LIBRARY.fullmatch(name) and _UNDEFINED in output
             if status and _DRIVER_LIBRARY.match(output):
                 self.left_out[name] = "it needs NVIDIA's driver"
-            elif status:
+            elif status and not wants_its_host:
                 reason = output.removeprefix(f"{self._path(name)}: ") or f"exit status {status}"
                 self._add_finding("library", name, f"it does not load: {reason}")
 

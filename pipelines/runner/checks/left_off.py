@@ -22,8 +22,8 @@ _CMAKE_RESULT = re.compile(
     r"(?i)_(dir|root|lib|librar(y|ies)|include|inc|executable|program)(_.*)?$"
 )
 _CMAKE_FOUND = "FIND_PACKAGE_MESSAGE_DETAILS_"
-# The entries of CMake itself, and of its modules FetchContent and CTest.
-_CMAKES_OWN = ("CMAKE_", "FETCHCONTENT_", "COVERAGE_COMMAND", "MEMORYCHECK_")
+# Private entries, and those of CMake itself and of its modules FetchContent and CTest.
+_CMAKES_OWN = ("_", "CMAKE_", "FETCHCONTENT_", "COVERAGE_COMMAND", "MEMORYCHECK_")
 _CMAKE_FALSE = ("OFF", "FALSE", "NO", "N", "0")
 
 # "Run-time dependency json-c found: NO (tried pkgconfig)" or "Dependency ssl skipped: feature…"

@@ -13,7 +13,7 @@ CMAKE = BuildSystem(
     configure=(
         '! command -v ninja >/dev/null || export CMAKE_GENERATOR="${CMAKE_GENERATOR:-Ninja}"\n'
         'cmake -S "$SOURCE_DIR" -B . -DCMAKE_INSTALL_PREFIX="$INSTALL_DIR" '
-        '-DCMAKE_INSTALL_LIBDIR=lib "$@"'
+        '-DCMAKE_INSTALL_LIBDIR:PATH=lib "$@"'  # with no type, CMake may make it absolute
     ),
     compile='cmake --build . --parallel "$PIPELINES_JOBS"',
     install="cmake --install .",
@@ -21,6 +21,6 @@ CMAKE = BuildSystem(
     some_tests=define_run_tests(_CTEST) + read_script(__file__, "cmake-some-tests.sh"),
     unrecognised=read_script(__file__, "cmake-unrecognised.sh"),
     option_records=("CMakeCache.txt", "CMakeFiles/hidden-cache-entries.txt"),
-    libdir_option="-DCMAKE_INSTALL_LIBDIR=",
+    libdir_option="-DCMAKE_INSTALL_LIBDIR:PATH=",
     logs=("CMakeFiles/CMakeConfigureLog.yaml", "CMakeFiles/CMakeError.log", "CMakeCache.txt"),
 )
