@@ -17,7 +17,7 @@ from pipelines.adoption.readers.base import (
     ProjectFiles,
     library_stem,
 )
-from pipelines.adoption.readers.code import code_generators, included_headers
+from pipelines.adoption.readers.code import code_generators, files_that_include, included_headers
 from pipelines.adoption.wheels import WheelSurvey, is_from_distro, survey_wheel
 from pipelines.errors import InputError
 from pipelines.git import Commit, Repository
@@ -169,7 +169,7 @@ def survey(folder: Path, system: str | None = None, subfolder: str | None = None
         headers = list(filter(is_from_distro, headers))
     build_text = files.joined_text(files.matching(_BUILD_FILE))
     languages = _languages(files)
-    cuda_parts = _cuda_parts(headers, build_text, has_cuda_sources="CUDA" in languages)
+    cuda_parts = _cuda_parts(files, headers, has_cuda_sources="CUDA" in languages)
 
     bootstrap_command = None
     prefers_bootstrap_script = False
@@ -277,26 +277,33 @@ def _preferred_system(declarations: dict[str, Declarations], wheel: WheelSurvey 
 
 
 def _languages(files: ProjectFiles) -> list[str]:
-    """List the languages of the sources, leaving out folders such as examples/."""
+    """List the languages of the sources, leaving out submodules and folders such as examples/."""
     languages = []
     for language, pattern in _SOURCE_OF_LANGUAGE.items():
-        if any(not SELDOM_BUILT_FOLDER.search(path) for path in files.matching(pattern)):
+        paths = [path for path in files.matching(pattern) if not files.is_in_submodule(path)]
+        if any(not SELDOM_BUILT_FOLDER.search(path) for path in paths):
             languages.append(language)
     return languages
 
 
-def _cuda_parts(headers: list[Need], build_text: str, *, has_cuda_sources: bool) -> set[str]:
-    """Return the parts of CUDA that the project uses: entries of `cuda-packages`, or the core."""
+def _cuda_parts(files: ProjectFiles, headers: list[Need], *, has_cuda_sources: bool) -> set[str]:
+    """Return the parts of CUDA that the project uses: entries of `cuda-packages`, or the core.
+
+    A submodule such as BLT supports CUDA whether or not the project does, so it has no say.
+    """
+    build_files = [path for path in files.matching(_BUILD_FILE) if not files.is_in_submodule(path)]
     parts = set()
     for header in headers:
         part = cuda_package_of(header.choices[0])
         if part is None:
             continue
+        if all(map(files.is_in_submodule, files_that_include(files, [header.choices[0].name]))):
+            continue
         # CUDA code often includes its headers in quotes or behind an #if, so they look optional.
         is_cheap_guess = has_cuda_sources and part in _SMALL_CUDA_PACKAGES
         if header.required or part == _CUDA_CORE or is_cheap_guess:
             parts.add(part)
-    for library in each_of("library", _LINKED_LIBRARY.findall(build_text)):
+    for library in each_of("library", _LINKED_LIBRARY.findall(files.joined_text(build_files))):
         part = cuda_package_of(library)
         if part is not None:
             parts.add(part)

@@ -38,6 +38,7 @@ class WheelSurvey:
 def survey_wheel(files: ProjectFiles) -> WheelSurvey | None:
     """Describe the shallowest Python project that compiles something, if there is one."""
     paths = files.matching(r"(^|/)(pyproject\.toml|setup\.py)$")
+    paths = [path for path in paths if not files.is_in_submodule(path)]
     folders = {posixpath.dirname(path) for path in paths if not SELDOM_BUILT_FOLDER.search(path)}
     for folder in sorted(folders, key=lambda name: (len(name.split("/")), name)):
         text = files.joined_text([path for path in paths if posixpath.dirname(path) == folder])

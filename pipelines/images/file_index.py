@@ -116,6 +116,7 @@ def _best_file(
             file.package not in installed,
             ranks.get(file.package, len(ranks)),
             stem not in file.package,
+            file.package.endswith("-dbg"),  # a debug build has headers too, as Python's does
             file.path.count("/"),
             len(file.package),
             file.package,

@@ -141,11 +141,33 @@ def test_no_step_is_lost_in_silence(checkout):
     for name, (_, reason) in STEPS.items():
         (line,) = (line for line in lines if line.startswith(f"  {name}: "))
         assert reason in line if reason else "copied" not in line
-    assert "    no source names UNREAD, so the cells do not set them" in lines
+    assert "    the cells do not set what no source names: UNREAD" in lines
     written = checkout.read("matrix.yaml")
     assert [text in written for text in ("MODE=a", "MODE=b", "TZ: UTC", "--bad")] == [True] * 3 + [
         False
     ]
+
+
+@pytest.mark.slow
+def test_a_job_that_publishes_stays_and_what_pip_installed_is_named(checkout):
+    start = "runs-on: ubuntu-24.04, steps: [{uses: actions/checkout@v4}, "
+    tests = "{run: 'python3 -m pip install ninja mpi4py; cmake -B b -Dmine_DIR=$(mine-config); cmake --build b; ctest --test-dir b'}"
+    docs = "{run: 'cmake -B b -DEXTRA=ON; cmake --build b --target docs'}, {uses: actions/upload-pages-artifact@v4}"
+    deploy = "deploy: {environment: site, runs-on: ubuntu-24.04, steps: [{uses: actions/deploy-pages@v4}]}"
+    workflows = {
+        ".github/workflows/ci.yml": f"on: [push, pull_request]\njobs: {{test: {{{start}{tests}]}}, {deploy}}}",
+        ".github/workflows/site.yml": f"on: {{push: {{branches: [site]}}}}\npermissions: {{pages: write}}\njobs: {{docs: {{{start}{docs}]}}}}",
+    }  # fmt: skip
+    checkout.hello(system="cmake").write(workflows)
+    (checkout.path / "matrix.yaml").unlink()
+    checkout.commit()
+    said = checkout.run("init").out
+    assert "ci.yml stays" in said
+    assert "site.yml stays" in said
+    assert "pip installed mpi4py;" in said
+    assert not (checkout.path / ".github/workflows/other.yml").exists()
+    (cell,) = matrix_of(checkout.read("matrix.yaml")).tiers.all_cells()
+    assert cell.settings.configure == ()
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from pipelines.adoption.survey import survey
 from pipelines.images.file_index import best_of, choose_providers
 from pipelines.matrix.provisions import Provision, macro_files
 from pipelines.triage.missing import missing_in, probed_in_vain
-from tests.support import PROJECTS, ROOT, SOURCES, matrix_of
+from tests.support import PROJECTS, ROOT, SOURCES, Checkout, matrix_of
 
 LIB = "usr/lib/x86_64-linux-gnu"
 INDEX = {
@@ -27,6 +27,8 @@ INDEX = {
     "usr/include/wine/windows.h": ["libwine-dev"],
     "usr/include/rdma/fabric.h": ["libfabric-dev"],
     "usr/bin/python3": ["python3-minimal"],
+    "usr/include/python3.13/Python.h": ["libpython3.13-dev"],
+    "usr/include/python3.13d/Python.h": ["libpython3.13-dbg"],
     "usr/bin/mpicc.openmpi": ["openmpi-bin"],
     "usr/share/aclocal/xorg-macros.m4": ["xutils-dev"],
     "usr/share/aclocal/check.m4": ["check"],
@@ -48,6 +50,7 @@ def lookup(needs):
         ("pkgconfig(jansson)", "libjansson-dev"),
         ("header(mpi.h)", "libopenmpi-dev"),
         ("program(python3)", "python3"),
+        ("header(Python.h)", "libpython3.13-dev"),
         ("program(mpicc)", "openmpi-bin"),
         ("perl(XML::Simple)", "libxml-simple-perl"),
         ("header(udev.h)", None),
@@ -305,3 +308,18 @@ def test_a_configure_that_was_written_by_hand_is_the_top(checkout):
 def test_the_switch_for_tests_need_be_no_option(checkout, line):
     checkout.write({"CMakeLists.txt": f"project(a)\n{line}\n"})
     assert survey(checkout.path).test_options == ["-DBUILD_TESTING=ON"]
+
+
+def test_a_submodules_wheel_and_cuda_are_not_the_projects(checkout):
+    theirs = {
+        "setup.py": "setup(ext_modules=[Extension('a', ['a.cu'])])\n",
+        "a.cu": "#include <cuda_runtime.h>\n",
+        "CMakeLists.txt": "target_link_libraries(a CUDA::cublas)\n",
+    }
+    Checkout(checkout.path / "blt", "").write(theirs).commit()
+    checkout.hello(system="cmake").commit()
+    found = survey(checkout.path)
+    assert "blt/a.cu" in found.files.paths
+    assert (found.wheel, found.uses_cuda, found.languages) == (None, False, ["C"])
+    checkout.write({"gpu.c": "#include <cuda_runtime.h>\n"})
+    assert survey(checkout.path).uses_cuda

@@ -68,6 +68,14 @@ class ProjectFiles:
     def _folders(self) -> set[str]:
         return {str(folder) for path in self.paths for folder in PurePosixPath(path).parents}
 
+    def is_in_submodule(self, path: str) -> bool:
+        return path.startswith(self._submodules)
+
+    @cached_property
+    def _submodules(self) -> tuple[str, ...]:
+        folders = self._folders - {"."}
+        return tuple(f"{name}/" for name in folders if (self.folder / name / ".git").exists())
+
     @cached_property
     def variables_read(self) -> set[str]:
         """The names of the environment variables that the code or the build files ask for."""

@@ -109,6 +109,7 @@ def read_builds(play: Play, survey: Survey, catalogue: Catalogue) -> Reading:
         build.facts += _variables(configuration.call, play, survey)
         build.facts = list(dict.fromkeys(build.facts))
         reading.notes += _note_on_unread_variables([configuration.call, *later_calls], survey)
+        reading.notes += _note_on_python_packages(play.calls)
         reading.builds.append(build)
         if not_done:
             reading.reason = reading.reason or f"it also {not_done}"
@@ -363,4 +364,20 @@ def _note_on_unread_variables(calls: Sequence[Call], survey: Survey) -> list[str
     ]
     if not unread:
         return []
-    return [f"no source names {comma_separated(unread, 12)}, so the cells do not set them"]
+    return [f"the cells do not set what no source names: {comma_separated(unread, 12)}"]
+
+
+def _note_on_python_packages(calls: Sequence[Call]) -> list[str]:
+    """Name what a play has installed with pip, other than the build systems that a cell has."""
+    names = []
+    for call in calls:
+        is_pip = call.program.startswith("pip") or call.arguments[:2] == ["-m", "pip"]
+        if is_pip and "install" in call.arguments:
+            words = call.arguments[call.arguments.index("install") + 1 :]
+            names += [word for word in words if word and not word.startswith("-")]
+    provided = {"pip", *(name for system in SYSTEMS.values() for name in system.packages)}
+    others = [name for name in names if re.split("[<=>~!]", name)[0] not in provided]
+    if not others:
+        return []
+    listed = comma_separated(dict.fromkeys(others))
+    return [f"pip installed {listed}; list what the cells need of that in python-packages"]

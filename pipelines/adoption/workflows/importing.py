@@ -42,6 +42,10 @@ class OldJob:
         return [build for reading in self.readings for build in reading.builds]
 
     @property
+    def has_tests(self) -> bool:
+        return any(build.jobs for build in self.builds)
+
+    @property
     def reason(self) -> str | None:
         """Why matrix.yaml does not do all that the job did, or None if it does."""
         reasons = [reading.reason for reading in self.readings if reading.reason]
@@ -159,6 +163,8 @@ def import_workflows(
             if job.builds and has_step_for_other_events(document, job.plays):
                 for reading in job.readings:
                     reading.reason = reading.reason or "it has a step for other events or branches"
+            if workflow.event == "push" and workflow.publishes(name) and not job.has_tests:
+                job.give_up("it publishes something")
             if not job.obstacle:
                 _read_plays_without_builds(job, document, catalogue)
             jobs.append(job)
@@ -169,7 +175,9 @@ def import_workflows(
     covered = [workflow.name for workflow in old.covered_workflows]
     for job in jobs:
         tests_changes = job.workflow.event == "pull_request" or job.workflow.name in covered
-        job.is_under_gate = tests_changes and bool(recording.plays)
+        # A copy would start on the branches of all the workflows, and no longer by hand.
+        must_stay = job.workflow.publishes(job.name)
+        job.is_under_gate = tests_changes and bool(recording.plays) and not must_stay
     return old
 
 

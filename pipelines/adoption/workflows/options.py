@@ -167,6 +167,8 @@ def options_of(configuration: Configuration, play: Play, files: ProjectFiles) ->
             options.compilers[name] = value
         elif not _NOT_THE_PROJECTS_CHOICE.fullmatch(name):
             portable = portable_text(argument, play, files)
+            if argument.endswith("=") and any(_library_in(name)):
+                portable = None  # it was the output of a program, which a play does not run
             if portable is None:
                 options.wants += _library_in(name)
                 portable = name if name.startswith("--with-") else None

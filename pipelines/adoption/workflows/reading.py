@@ -17,6 +17,7 @@ Document = dict[str, Any]
 """A workflow, an action or a part of one, which keeps its comments and the types of its values."""
 
 _NO_FOLDING = 10_000
+_SCOPES_FOR_PUBLISHING = ("contents", "deployments", "packages", "pages")
 
 
 def load(text: str) -> Any:
@@ -76,6 +77,15 @@ class Workflow:
         """Say what starts a workflow that tests no change."""
         events = ["a tag" if event == "push" else event for event in self.triggers]
         return f"it runs on {' or '.join(events)}, and not on a change"
+
+    def publishes(self, job: str) -> bool:
+        """Say whether a job deploys, or may write to the repository, its site or its packages."""
+        document = self.jobs.get(job, {})
+        permissions = document.get("permissions", self.document.get("permissions"))
+        if "environment" in document or permissions == "write-all":
+            return True
+        granted = permissions if isinstance(permissions, dict) else {}
+        return any(granted.get(scope) == "write" for scope in _SCOPES_FOR_PUBLISHING)
 
 
 def read_workflows(root: Path) -> Iterator[Workflow]:
