@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
@@ -16,6 +17,7 @@ from pipelines.support.text import comma_separated
 
 _FOLDER = "/opt/pipelines-setup"
 _SHORTEST_SOUGHT = 8  # a shorter text would be found by chance
+_LONGEST_PIECE = 32  # half of the shortest line that encoders write
 # Lists the files that have changed since /dev/shm/started, and hold a line of $sought.
 _FIND_COPIES = """
 printf %s "$sought" >/dev/shm/sought
@@ -69,12 +71,23 @@ def _find_copies(workspace: Workspace, values: Iterable[str], log: RunLog, stop:
 
 
 def _spellings(secret: str) -> Iterator[str]:
-    """Yield a secret as it is, as a URL has it, and as it shows in base64, as in an .npmrc."""
+    """Yield texts that show a secret: as it is, in a URL, or in base64, as in an .npmrc."""
     yield secret
     plain = os.fsencode(secret)
-    yield quote(plain, safe="")
+    for unescaped in ("", "/"):
+        in_url = quote(plain, safe=unescaped)
+        yield in_url
+        yield re.sub("%..", lambda escape: escape[0].lower(), in_url)
     # base64 takes three bytes at a time, and a user's name of any length may come first.
     for start in range(3):
         end = len(plain) - (len(plain) - start) % 3
-        if end - start >= _SHORTEST_SOUGHT * 3 // 4:
-            yield base64.b64encode(plain[start:end]).decode()
+        yield from _pieces(base64.b64encode(plain[start:end]).decode())
+
+
+def _pieces(encoded: str) -> list[str]:
+    """Cut base64 so that a piece is whole wherever its lines were broken, if it is long enough."""
+    length = min(len(encoded) // 2, _LONGEST_PIECE)
+    if length < _SHORTEST_SOUGHT:
+        return [encoded]
+    starts = range(0, len(encoded) - length + 1, length)
+    return [encoded[start : start + length] for start in starts]

@@ -72,11 +72,19 @@ def test_setup_gets_proxies_and_secrets_and_the_image_keeps_neither(checkout, ap
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("user", ["a", "ab", "abc"])
-def test_a_secret_that_setup_leaves_as_basic_authentication_is_found(checkout, user):
-    setup = f"printf %s {user}:$TOKEN | base64 -w0 >/npmrc  # {os.getpid()}"
+@pytest.mark.parametrize(
+    "writer",
+    [
+        "printf %s a:$TOKEN | base64 -w0",
+        "printf %s ab:$TOKEN | base64 -w0",
+        f"printf %s {'a' * 44}:$TOKEN | base64",  # which breaks the line in the token's middle
+        "echo https://a:${TOKEN/+/%2b}@example.invalid",
+    ],
+)
+def test_a_secret_that_setup_leaves_in_base64_or_in_a_url_is_found(checkout, writer):
+    setup = f"{writer} >/npmrc  # {os.getpid()}"
     checkout.hello(json.dumps({"settings": {"setup-secrets": "TOKEN", "setup": setup}}))
-    outcome = checkout.run("images", status=1, env={"TOKEN": secrets.token_hex(12)})
+    outcome = checkout.run("images", status=1, env={"TOKEN": f"a/+{secrets.token_hex(12)}"})
     assert "setup left a secret in /npmrc" in outcome.err
 
 
