@@ -154,8 +154,10 @@ def test_a_job_that_publishes_stays_and_what_pip_installed_is_named(checkout):
     tests = "{run: 'python3 -m pip install ninja mpi4py; cmake -B b -Dmine_DIR=$(mine-config); cmake --build b; ctest --test-dir b'}"
     docs = "{run: 'cmake -B b -DEXTRA=ON; cmake --build b --target docs'}, {uses: actions/upload-pages-artifact@v4}"
     deploy = "deploy: {environment: site, runs-on: ubuntu-24.04, steps: [{uses: actions/deploy-pages@v4}]}"
+    upload = "{if: github.ref_type == 'tag', uses: softprops/action-gh-release@v2}"
     workflows = {
         ".github/workflows/ci.yml": f"on: [push, pull_request]\njobs: {{test: {{{start}{tests}]}}, {deploy}}}",
+        ".github/workflows/upload.yml": f"on: [push, pull_request]\njobs: {{both: {{{start}{tests}, {upload}]}}}}",
         ".github/workflows/site.yml": f"on: {{push: {{branches: [site]}}}}\npermissions: {{pages: write}}\njobs: {{docs: {{{start}{docs}]}}}}",
     }  # fmt: skip
     checkout.hello(system="cmake").write(workflows)
@@ -164,6 +166,7 @@ def test_a_job_that_publishes_stays_and_what_pip_installed_is_named(checkout):
     said = checkout.run("init").out
     assert "ci.yml stays" in said
     assert "site.yml stays" in said
+    assert "upload.yml stays" in said
     assert "pip installed mpi4py;" in said
     assert not (checkout.path / ".github/workflows/other.yml").exists()
     (cell,) = matrix_of(checkout.read("matrix.yaml")).tiers.all_cells()

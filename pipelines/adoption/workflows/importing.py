@@ -20,6 +20,8 @@ from pipelines.github.called import secrets_used_in
 from pipelines.matrix.catalogue import Catalogue
 from pipelines.support.text import comma_separated
 
+_PUBLISHES = "it may publish something"
+
 
 @dataclass(kw_only=True, eq=False)
 class OldJob:
@@ -164,9 +166,11 @@ def import_workflows(
                 for reading in job.readings:
                     reading.reason = reading.reason or "it has a step for other events or branches"
             if workflow.event == "push" and workflow.publishes(name) and not job.has_tests:
-                job.give_up("it publishes something")
+                job.give_up(_PUBLISHES)
             if not job.obstacle:
                 _read_plays_without_builds(job, document, catalogue)
+            if workflow.publishes(name):  # which a play of an ordinary change need not show
+                job.obstacle = job.obstacle or _PUBLISHES
             jobs.append(job)
     _keep_one_build_system(jobs, survey)
     old = Import(jobs)

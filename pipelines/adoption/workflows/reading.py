@@ -1,6 +1,7 @@
 """A project's own workflows and their jobs, as they are written."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ Document = dict[str, Any]
 """A workflow, an action or a part of one, which keeps its comments and the types of its values."""
 
 _NO_FOLDING = 10_000
+_ASKS_FOR_A_TAG = re.compile(r"refs/tags/|(?i:ref_type)\b")
 _SCOPES_FOR_PUBLISHING = ("contents", "deployments", "packages", "pages")
 
 
@@ -79,10 +81,12 @@ class Workflow:
         return f"it runs on {' or '.join(events)}, and not on a change"
 
     def publishes(self, job: str) -> bool:
-        """Say whether a job deploys, or may write to the repository, its site or its packages."""
+        """Say whether a job deploys, acts on tags, or may write the code, site or packages."""
         document = self.jobs.get(job, {})
         permissions = document.get("permissions", self.document.get("permissions"))
         if "environment" in document or permissions == "write-all":
+            return True
+        if _ASKS_FOR_A_TAG.search(dump(document)):
             return True
         granted = permissions if isinstance(permissions, dict) else {}
         return any(granted.get(scope) == "write" for scope in _SCOPES_FOR_PUBLISHING)
