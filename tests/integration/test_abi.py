@@ -120,7 +120,7 @@ def test_folded_functions_and_flags_count_and_the_standard_librarys_copies_do_no
 
 @pytest.mark.slow
 def test_an_enum_may_grow_before_its_count_and_a_joined_header_is_public(checkout):
-    header = "typedef enum { NET_A, NET_B, NET_COUNT } net_t;\n#define NET_VERSION 1\nstruct point { int x; };\n"
+    header = "typedef enum { NET_A, NET_B, NET_COUNT } net_t;\n#define PART_VERSION 1\nstruct point { int x; };\n"
     source = '#include "types.h"\nint use(net_t kind, struct point *p) { return kind + p->x; }\n'
     makefile = LIBRARY["Makefile"].replace("install -D part.h", "install -D types.h")
     checkout.write({"types.h": header, "part.c": source, "Makefile": makefile})
@@ -128,6 +128,6 @@ def test_an_enum_may_grow_before_its_count_and_a_joined_header_is_public(checkou
     checkout.git("tag", "v1.0.0")
     checkout.write({"types.h": header.replace("NET_B,", "NET_B, NET_C,").replace("N 1", "N 2")})
     listed = checkout.json("run", "abi").result("abi")["left_out"]
-    assert sorted(name for group in listed for name in group["names"]) == ["NET_COUNT", "NET_VERSION"]  # fmt: skip
+    assert sorted(name for group in listed for name in group["names"]) == ["NET_COUNT", "PART_VERSION"]  # fmt: skip
     for old, new in [("NET_B, ", ""), ("int x", "int w, x")]:
         checkout.write({"types.h": header.replace(old, new)}).run("run", "abi", status=1)

@@ -180,6 +180,7 @@ def installed(shared):
 def test_outside_projects_go_from_init_to_a_release(checkout, debian, installed, name):
     checkout.program = [installed / "bin/pipelines"]
     shutil.copytree(debian(name, source=True), checkout.path, dirs_exist_ok=True, symlinks=True)
+    shutil.rmtree(checkout.path / ".github", ignore_errors=True)  # their cells would be Ubuntu's
     checkout.commit()
     checkout.run("init")
     if name == "json-c":  # this version has a warning of clang 18's, and init turns none off
@@ -192,7 +193,7 @@ def test_outside_projects_go_from_init_to_a_release(checkout, debian, installed,
     checkout.run("workflows")
     checkout.commit("feat: CI")
     # Those of Debian 12.
-    versions = {"libyaml": "0.2.5", "json-c": "0.16.0", "fribidi": "1.0.8"}
+    versions = {"libyaml": "0.2.5", "json-c": "0.16", "fribidi": "1.0.8"}
     assert checkout.json("release", "--dry-run").json["version"] == versions[name]
     outcome = checkout.json("ci", "--matrix")
     for cell in ("gcc", "clang-18"):
