@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ from pipelines.release.manifest import CellRecord, Manifest, seal
 from pipelines.release.naming import ReleaseFile, asset_name
 from pipelines.release.proposal import repository_of, settings_of, tags_of
 from pipelines.release.tarballs import unpack_gzip, write_tarball
-from pipelines.results.result import Result
+from pipelines.results.result import INSTALLED_OUTSIDE, Result
 from pipelines.results.storage import RunFiles
 from pipelines.results.verdict import Verdict
 from pipelines.runner.options import RunOptions
@@ -38,6 +38,7 @@ from pipelines.runner.spec.systems import system_of
 from pipelines.support.archives import new_archive, unpack
 from pipelines.support.files import remove
 from pipelines.support.progress import Progress
+from pipelines.support.text import comma_separated
 
 # The job that a release adds to run the build system's own `make dist`, and its one artifact.
 _DIST_JOB = "source-tarball"
@@ -119,7 +120,8 @@ class Builder:
                     raise _not_received(run)
             cells = [_cell_record(runner, run) for run in builds]
             if settings.binaries and system_of(project).name != "python":  # its wheels serve
-                files += self._pack_binaries(project, builds, stem, commit_time, into)
+                results = {run: passed[run] for run in builds}
+                files += self._pack_binaries(project, results, stem, commit_time, into)
             _try_binary_packages(project, runner, passed)
             files += gather_artifacts(project, version, plan, passed, into)
             if makes_source_tarball:
@@ -187,14 +189,23 @@ class Builder:
         return passed
 
     def _pack_binaries(
-        self, project: Project, builds: Sequence[Run], stem: str, commit_time: int, into: Path
+        self,
+        project: Project,
+        builds: Mapping[Run, Result],
+        stem: str,
+        commit_time: int,
+        into: Path,
     ) -> Iterator[ReleaseFile]:
         """Write a tarball of what each build installed, unless that is instrumented."""
-        for run in builds:
+        for run, result in builds.items():
             if not run.cell or run.cell.settings.sanitize or run.cell.settings.coverage:
                 continue
             name = f"{stem}-{run.cell.id}"
             files = RunFiles(project.output, run.id)
+            _require_whole_install(name, result)
+            if not any(files.install.iterdir()):
+                self.progress.say(f"warning: {run} installed nothing, so it has no tarball")
+                continue
             if not is_optimised(read_commands(files.compile_commands)):
                 self.progress.say(f"warning: {name} is not optimised; set a build type or -O2")
             write_tarball(into / f"{name}.tar.gz", files.install, name, commit_time)
@@ -223,6 +234,17 @@ class Builder:
         with open_runner(proof, options, self.progress) as runner:
             plan = make_plan(proof.matrix, Choice(only=(cell_id,)), "build")
             self._run(runner, plan, "the source tarball does not build")
+
+
+def _require_whole_install(tarball: str, build: Result) -> None:
+    for part in build.left_out:
+        if part.reason == INSTALLED_OUTSIDE:
+            cause = f"{tarball} would lack {comma_separated(part.names)}, as {part.reason}"
+            fix = (
+                "Move them with an option in `configure`, such as LIBDIR={{ install_dir }}/lib, "
+                "or set `binaries: false` under `release`."
+            )
+            raise RunFailure(cause, fix)
 
 
 def _not_received(build: Run) -> MachineError:

@@ -21,7 +21,8 @@ _SOURCE_LINE = re.compile(r"[\w.+-]+\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|de
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`'\u2018]?([^'\u2019(\s]+)")
 # A number that varies between runs, as in "rank 3" or "0x7f3a", but not a line's, as in ":42".
 _VARYING_NUMBER = re.compile(r"(?<![:\d])(?:0x[0-9a-f]+|\d+)")
-_RANK_ON_HOST = re.compile(r"\brank \d+ on \S+")
+# Our "rank 3 on gpu-2", or srun's "gpu-2: task 3" and "gpu-2: tasks 2-3".
+_RANK_ON_HOST = re.compile(r"\brank \d+ on \S+|\S+: tasks? \d[\d,-]*")
 
 _FINGERPRINT_LENGTH = 16
 
@@ -162,6 +163,10 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         if self.base:
             text += f" ({self.change} from {self.shown(self.base)})"
         return text
+
+
+INSTALLED_OUTSIDE = "they were installed outside $INSTALL_DIR"
+"""The reason of the `LeftOut` that lists the files which a build's kept install lacks."""
 
 
 class LeftOut(msgspec.Struct, frozen=True):

@@ -147,6 +147,27 @@ def test_a_tarball_that_does_not_build_stops_the_release(checkout):
     assert state(checkout) == before
 
 
+@pytest.mark.slow
+def test_no_tarball_ships_without_a_file_that_was_installed_elsewhere_or_with_none(checkout):
+    build = "LIBDIR ?= /usr/local/lib\nliba.so: a.c\n\t$(CC) -shared -o $@ a.c\n"
+    install = "install: liba.so\n\tinstall -D liba.so $(LIBDIR)/liba.so\n\tldconfig\n"
+    checkout.write({"a.c": "int a;\n", "Makefile": build + install}).matrix("release: {}").commit()
+    assert "outside $INSTALL_DIR: /usr/local/lib/liba.so" in checkout.run("build").out
+    before = state(checkout)
+    assert "would lack /usr/local/lib/liba.so" in checkout.run("release", status=1).err
+    assert state(checkout) == before
+
+    checkout.matrix("settings: {configure: ['LIBDIR={{ install_dir }}/lib']}\nrelease: {}").commit()
+    checkout.run("release")
+    (tarball,) = checkout.path.glob("dist/*-default.tar.gz")
+    with tarfile.open(tarball) as files:
+        assert any(name.endswith("/lib/liba.so") for name in files.getnames())
+
+    checkout.write({"Makefile": build}).matrix("release: {}").commit("fix: install nothing")
+    assert "installed nothing" in checkout.run("release").err
+    assert not list(checkout.path.glob("dist/*-default.tar.gz"))
+
+
 @pytest.mark.parametrize(
     ("where", "name"), [("remote", "hooks/post-receive"), ("checkout", ".git/hooks/post-merge")]
 )

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pipelines.errors import RunFailure
 from pipelines.project.listing import Listing
+from pipelines.results.result import INSTALLED_OUTSIDE
 from pipelines.runner.building.claims import check_partial_build, check_whole_build
 from pipelines.runner.building.offline import NeedsNetwork, until_refused
 from pipelines.runner.building.records import FinishedBuild, record_build
@@ -25,7 +26,7 @@ from pipelines.runner.building.sharing import with_shared_phases
 from pipelines.runner.checks.claims.facts import require_claims
 from pipelines.runner.checks.claims.options import require_a_receiving_step, require_recognised
 from pipelines.runner.checks.diagnostics import COMPILER
-from pipelines.runner.checks.evidence import Evidence, note
+from pipelines.runner.checks.evidence import Evidence, left_out, note
 from pipelines.runner.checks.left_off import left_off_in
 from pipelines.runner.context import RunContext
 from pipelines.runner.reuse.direct_mode import DirectMode, DirectModeUse
@@ -213,6 +214,7 @@ class _CellBuilder:
             yield from check_whole_build(context, self.facts, report, batches)
         assert report.install is not None
         report.install.rename(context.files.install)
+        yield left_out(INSTALLED_OUTSIDE, report.installed_outside)
 
         tree.write(replace(record, passed=True))
         read_by_checks = Reads(files=context.sources_among(self.session.opened_by_checks))

@@ -307,6 +307,8 @@ class BuildReport(CellReport, frozen=True, kw_only=True):
     compiled: Phase | None
     written_outside: list[str]
     """Some of the files that bootstrap and configure left elsewhere in the container."""
+    installed_outside: list[str]
+    """The files that the install step put there."""
     unrecognised: list[str] | None
     option_records: Mapping[str, str]
     """The files in which the build system has recorded its options, by name."""
@@ -332,6 +334,7 @@ class BuildReport(CellReport, frozen=True, kw_only=True):
             configured=configured,
             compiled=parts.phase("compile") if compiles else None,
             written_outside=parts.items("outside") if configures else [],
+            installed_outside=sorted(parts.items("installed-outside")) if status == 0 else [],
             unrecognised=parts.text("unrecognised").splitlines() if compiles else None,
             option_records=parts.texts("option-records"),
             binaries=parts.text("binaries") if compiles else None,

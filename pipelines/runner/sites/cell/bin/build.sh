@@ -220,4 +220,6 @@ if [[ -s $out/unrecognised && $checks_options ]]; then
   exit 1
 fi
 announce_and_run compile build "$compile" "${make_options[@]}"
+touch "$state/installing"
 announce_and_run install build "$install" "${make_options[@]}"
+find_installed_outside >"$out/installed-outside"

@@ -93,6 +93,15 @@ find_written_outside() {
   fi
 }
 
+# Prints the files that the install step put elsewhere in the container, but for tools' caches.
+find_installed_outside() {
+  if [[ $in_image ]]; then
+    find_outside_tree \( -path "$cache" -o -name '.*' -o -name __pycache__ -o \
+      -regex '/\(tmp\|run\|var/\(tmp\|cache\)\|etc/ld\.so\.cache\)' \) -prune -o \
+      ! -type d -cnewer "$state/installing" -print0 2>/dev/null || true
+  fi
+}
+
 # Holds the shared folder on descriptor 6, and removes those that earlier commands have done with.
 join_shared_folder() {
   mkdir -p "$shared"
