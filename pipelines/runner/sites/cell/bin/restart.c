@@ -84,9 +84,19 @@ __attribute__((noinline)) static void note_if_plugin(const char *name)
     close(note);
 }
 
+/* Says by its name alone whether a library is the kernel's, the system's or ours. */
+static bool is_plainly_no_plugin(const char *name)
+{
+    bool is_of_system = strncmp(name, "/usr/lib", 8) == 0 || strncmp(name, "/lib", 4) == 0;
+
+    return is_of_system || !strchr(name, '/') || strstr(name, "/.cell/");
+}
+
+/* A sandbox, such as sshd's, kills a program that looks at files, so most are not looked at. */
 static int note_loaded(struct dl_phdr_info *library, size_t size, void *unused)
 {
-    note_if_plugin(library->dlpi_name);
+    if (!is_plainly_no_plugin(library->dlpi_name))
+        note_if_plugin(library->dlpi_name);
     return 0;
 }
 
