@@ -34,7 +34,10 @@ def test_only_what_an_edit_touches_is_done_again(checkout):
     [
         "axes: {compiler: [gcc], n: {1: , 2: {configure: EXTRA=-I/opt}}}",
         # clang's own account of itself names the CUDA that it finds.
-        pytest.param("axes: {compiler: [clang-18], cuda: [none, 12.6]}", marks=pytest.mark.slow),
+        pytest.param(
+            "axes: {compiler: [clang-18], cuda: [none, 12.6]}\nsettings: {checks: {cuda: false}}",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_cells_that_reach_a_file_together_compile_it_once(checkout, tmp_path, matrix):
@@ -141,9 +144,9 @@ def test_caches_keep_to_their_size_and_clean_frees_them(checkout, tmp_path):
     assert min(held()[what] for what in ("cached results", "build trees", "the compile cache")) > 0
     checkout.run("build", "--force", env={"PIPELINES_CACHE_SIZE": "1k"})
     checkout.run("clean", "--output")
+    assert not (checkout.path / ".pipelines").exists()
     after = held()
     assert (after["cached results"] <= 256, after["build trees"]) == (True, 0)
-    assert not (checkout.path / ".pipelines").exists()
     checkout.run("clean", "--caches")
     assert held()["the compile cache"] == 0
 
