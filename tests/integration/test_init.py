@@ -50,7 +50,10 @@ test('reads', find_program('sh'), args: ['-c', found + ' || ! echo "error: no ja
     checkout.hello("jobs: [unit]\n", "meson")
     checkout.write({"meson.build": checkout.read("meson.build") + optional})
     changes = checkout.json("init", "--try").json["changes"]
-    assert [each["change"] for each in changes] == ["added pkgconfig(jansson) to settings.packages"]
+    assert [each["change"] for each in changes] == [
+        "added pkgconfig(jansson) to settings.packages",
+        "added pkgconfig(libzstd) to settings.packages",  # once it is green, as that was left off
+    ]
 
 
 @pytest.mark.slow
