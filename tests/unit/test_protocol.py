@@ -17,7 +17,7 @@ COMMON = {"step": "", "calls": "", "ccache": "", "missing-artifacts": "", "opene
 PHASE = {"opened": "osrc/a.c\0", "traffic": QUIET}
 BUILD = COMMON | {
     **{f"{phase}/{name}": text for phase in ("configure", "compile") for name, text in PHASE.items()},
-    **dict.fromkeys(["unrecognised", "removed", "built", "binaries-of-configure", "outside"], ""),
+    **dict.fromkeys(["unrecognised", "removed", "built", "binaries-of-configure", "outside", "installed-outside"], ""),
     **dict.fromkeys(["logs", "option-records", "generated", "../../install"]),
     "tree": "81a4 'build/a.o'\0build/a.o\0",
     "hashes": f"{'0' * 64}  build/a.o\0",

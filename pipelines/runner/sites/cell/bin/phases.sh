@@ -10,7 +10,7 @@
 #   shared            the folder for the records of this command and these sources, or empty
 declare keeps_checkpoint shared mode bootstrap
 # These are set by the scripts that come before.
-declare cell state out observer in_image
+declare cell cache state out observer in_image
 
 phase='' # the one that has started and not ended
 
