@@ -57,7 +57,8 @@ class Archive:
         if mirror is None:
             unavailable("apt has no Debian mirror")
         lines = [f"{kind} {mirror} {self._suite} main\n" for kind in ("deb", "deb-src")]
-        lines.append(f"deb {mirror.rstrip('/')}-security {self._suite}-security main\n")
+        if self._suite != "sid":  # which gets its fixes directly
+            lines.append(f"deb {mirror.rstrip('/')}-security {self._suite}-security main\n")
         (self._home / "sources.list").write_text("".join(lines))
         _run(*self._apt, "update", cwd=self._home)
         (self._home / "ready").touch()
