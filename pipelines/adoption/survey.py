@@ -295,9 +295,7 @@ def _cuda_parts(files: ProjectFiles, headers: list[Need], *, has_cuda_sources: b
     parts = set()
     for header in headers:
         part = cuda_package_of(header.choices[0])
-        if part is None:
-            continue
-        if all(map(files.is_in_submodule, files_that_include(files, [header.choices[0].name]))):
+        if part is None or _is_only_in_submodules(files, header):
             continue
         # CUDA code often includes its headers in quotes or behind an #if, so they look optional.
         is_cheap_guess = has_cuda_sources and part in _SMALL_CUDA_PACKAGES
@@ -308,6 +306,13 @@ def _cuda_parts(files: ProjectFiles, headers: list[Need], *, has_cuda_sources: b
         if part is not None:
             parts.add(part)
     return parts
+
+
+def _is_only_in_submodules(files: ProjectFiles, header: Need) -> bool:
+    """Say whether none of the project's own files includes a header."""
+    if not files.is_in_submodule(header.file):  # which saves reading every source again
+        return False
+    return all(map(files.is_in_submodule, files_that_include(files, [header.choices[0].name])))
 
 
 def _optional_if_configurable(header: Need, build_text: str) -> Need:

@@ -190,7 +190,7 @@ class _Controller:
         return Tether(run, script + read_script(__file__, "give-back.sh"), lambda _: None)
 
     def cancel_leftovers(self, stop: Stop) -> None:
-        """Cancel this user's jobs whose pipelines process has died, along with their guard."""
+        """Cancel this user's jobs whose pipelines process has died, in case their guard has too."""
         named = _CLUSTERS.search(" ".join(self._cluster.slurm_options))
         cluster = named[1] if named else ""
         where = JobId(cluster=cluster).cluster_options
@@ -260,7 +260,7 @@ class SlurmNodes(RemoteNodes):
     def run_keeper(
         self, node: Node, script: str, output: Sink, stop: Stop, stdin: IO[bytes]
     ) -> int:
-        # A step dies with its srun.
+        # A step dies with its srun, so srun must outlive us.
         step = self._step(node, script, f"--job-name={_KEEPER_STEP}", "--unbuffered")
         return self._controller.run_as_orphan(step, output, stop, stdin)
 

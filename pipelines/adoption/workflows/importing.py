@@ -36,6 +36,7 @@ class OldJob:
     """The keys of the job that takes its place, if it only checks the sources."""
     obstacle: str | None = None
     """Why it is not covered, whatever its plays did."""
+    may_publish: bool = False
     is_under_gate: bool = False
     """Whether the gate is to answer for it, and not its old workflow."""
 
@@ -157,7 +158,7 @@ def import_workflows(
             jobs.append(OldJob(workflow=workflow, name="", obstacle=workflow.fault))
         is_only_called = set(workflow.triggers) <= {"workflow_call"}
         for name, document in () if is_only_called else workflow.jobs.items():
-            job = OldJob(workflow=workflow, name=name)
+            job = OldJob(workflow=workflow, name=name, may_publish=workflow.publishes(name))
             plays = [p for p in recording.plays if (p.workflow, p.job) == (workflow.name, name)]
             job.plays = _in_declared_order(plays, document)
             job.readings = [read_builds(play, survey, catalogue) for play in job.plays]
@@ -165,11 +166,11 @@ def import_workflows(
             if job.builds and has_step_for_other_events(document, job.plays):
                 for reading in job.readings:
                     reading.reason = reading.reason or "it has a step for other events or branches"
-            if workflow.event == "push" and workflow.publishes(name) and not job.has_tests:
+            if workflow.event == "push" and job.may_publish and not job.has_tests:
                 job.give_up(_PUBLISHES)
             if not job.obstacle:
                 _read_plays_without_builds(job, document, catalogue)
-            if workflow.publishes(name):  # which a play of an ordinary change need not show
+            if job.may_publish:  # which a play of an ordinary change need not show
                 job.obstacle = job.obstacle or _PUBLISHES
             jobs.append(job)
     _keep_one_build_system(jobs, survey)
@@ -179,9 +180,8 @@ def import_workflows(
     covered = [workflow.name for workflow in old.covered_workflows]
     for job in jobs:
         tests_changes = job.workflow.event == "pull_request" or job.workflow.name in covered
-        # A copy would start on the branches of all the workflows, and no longer by hand.
-        must_stay = job.workflow.publishes(job.name)
-        job.is_under_gate = tests_changes and bool(recording.plays) and not must_stay
+        # A copy would publish from the branches of all the workflows, and no longer by hand.
+        job.is_under_gate = tests_changes and bool(recording.plays) and not job.may_publish
     return old
 
 

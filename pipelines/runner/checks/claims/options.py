@@ -28,6 +28,7 @@ _AUTOCONF_OPTION = re.compile(r"--(enable|disable|with|without)-([^=]+)(?:=(.*))
 _AUTOCONF_VARIABLE = re.compile(r"^((?:enable|with)_\w+)='(.*)'$", re.MULTILINE)
 # "MPI=1" or "CFLAGS+=-g"
 _MAKE_ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)[+:?]*=(?P<value>.*)", re.DOTALL)
+# How a backend's setting starts, and how the option starts that CMake or Meson gets for it.
 _PASSED_ON = {"-Ccmake.define.": "-D", "-Ccmake.args=": "", "-Csetup-args=": ""}
 _TRUTH_OF_WORD = {
     **dict.fromkeys(["on", "yes", "y", "true", "1", "enabled"], True),

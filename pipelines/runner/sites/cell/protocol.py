@@ -308,7 +308,7 @@ class BuildReport(CellReport, frozen=True, kw_only=True):
     written_outside: list[str]
     """Some of the files that bootstrap and configure left elsewhere in the container."""
     installed_outside: list[str]
-    """The files that the install step put there."""
+    """The files that the install step put in the container, but outside the tree."""
     unrecognised: list[str] | None
     option_records: Mapping[str, str]
     """The files in which the build system has recorded its options, by name."""
